@@ -1,0 +1,93 @@
+//! Arguments and printing. Results go to standard output, everything else to standard error.
+
+mod daemon;
+mod init;
+mod inspect;
+mod load;
+mod receipt;
+mod run;
+mod text;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::{Kind, Result, guarded};
+use crate::job::Project;
+
+/// Keeps Delta Lake tables fresh.
+#[derive(Parser)]
+#[command(name = "freshet", version)]
+struct Arguments {
+    /// The project folder; relative paths start there
+    #[arg(short = 'C', global = true, value_name = "DIR", default_value = ".")]
+    project: PathBuf,
+    /// Where the database and staged packages are kept [default: state]
+    #[arg(long, global = true, value_name = "DIR")]
+    state: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a job once
+    Run(run::Arguments),
+    /// Load files without a job file
+    Load(load::Arguments),
+    /// Run jobs when their cron or watch triggers fire
+    Daemon,
+    /// Start a project with an example job
+    Init {
+        /// The folder to make it in [default: the project folder]
+        folder: Option<PathBuf>,
+    },
+    /// Validate jobs, and try their sources and destinations
+    Check {
+        /// [default: every job]
+        job: Option<String>,
+    },
+    /// Show how jobs last ran
+    Status {
+        /// Show this job's recent runs
+        job: Option<String>,
+    },
+    /// Show the tables and columns of jobs
+    Schema {
+        /// [default: every job]
+        job: Option<String>,
+    },
+}
+
+pub fn main() -> ExitCode {
+    // Panics become errors, which say more than a backtrace does.
+    if !cfg!(debug_assertions) {
+        std::panic::set_hook(Box::new(|_| {}));
+    }
+    match guarded(|| execute(Arguments::parse())) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            text::say(&error);
+            ExitCode::from(if error.kind == Kind::Usage { 2 } else { 1 })
+        }
+    }
+}
+
+fn execute(Arguments { project, state, json, command }: Arguments) -> Result<()> {
+    let open = || Project::open(&project, state.as_deref());
+    match command {
+        Command::Run(arguments) => run::job(&open()?, arguments, json),
+        Command::Load(arguments) => load::files(&open()?, arguments, json),
+        Command::Daemon => daemon::serve(&open()?, json),
+        Command::Init { folder } => {
+            init::project(&folder.map_or(project.clone(), |folder| project.join(folder)), json)
+        }
+        Command::Check { job } => inspect::check(&open()?, job, json),
+        Command::Status { job } => inspect::status(&open()?, job, json),
+        Command::Schema { job } => inspect::schema(&open()?, job, json),
+    }
+}

@@ -1,0 +1,65 @@
+//! A run's report in words.
+
+use indicatif::{DecimalBytes, HumanCount};
+
+use super::text::{count, heading, table};
+use crate::run::{Report, RunStatus, TableReport};
+
+const COLUMNS_NAMED: usize = 5;
+
+pub fn receipt(report: &Report) -> String {
+    let mut lines = Vec::new();
+    if !report.tables.is_empty() {
+        let mut rows = heading(&["table", "mode", "rows", "version", "schema"]);
+        rows.extend(
+            report.tables.iter().map(|table| row(table, report.status == RunStatus::DryRun)),
+        );
+        lines.push(table(&rows, &[2]) + "\n");
+    }
+    lines.extend(report.notes.iter().map(|note| format!("note: {note}")));
+    if report.status != RunStatus::Failed {
+        lines.push(summary(report));
+    }
+    lines.join("\n")
+}
+
+pub fn summary(report: &Report) -> String {
+    let files =
+        count(report.resources.iter().map(|resource| resource.file_count as u64).sum(), "file");
+    let bytes = DecimalBytes(report.resources.iter().map(|resource| resource.bytes).sum());
+    let (rows, tables) = (count(report.rows(), "row"), count(report.tables.len() as u64, "table"));
+    match (report.status, &report.error) {
+        (_, Some(error)) => format!("Failed: {}", error.cause),
+        (RunStatus::UpToDate, _) => "Nothing new to load".to_owned(),
+        (RunStatus::DryRun, _) => {
+            format!("Would load {rows} into {tables} from {files} ({bytes}); nothing was committed")
+        }
+        _ => format!(
+            "Loaded {rows} into {tables} from {files} ({bytes}) in {:.2}s",
+            report.time.seconds()
+        ),
+    }
+}
+
+fn row(table: &TableReport, in_full: bool) -> Vec<String> {
+    let added = &table.added_columns;
+    let named = if in_full { added.len() } else { COLUMNS_NAMED };
+    let mut changes: Vec<String> = added
+        .iter()
+        .take(named)
+        .map(|column| format!("+ {} ({})", column.name, column.data_type))
+        .collect();
+    changes.extend((added.len() > named).then(|| format!("+ {} more", added.len() - named)));
+    let (version, schema) = match table.version {
+        0 if in_full => ("new".to_owned(), changes.join(", ")),
+        0 => ("new".to_owned(), count(added.len() as u64, "column")),
+        version => (format!("{} → {version}", version - 1), changes.join(", ")),
+    };
+    vec![
+        table.name.clone(),
+        table.write_disposition.to_string(),
+        HumanCount(table.rows).to_string(),
+        version,
+        schema,
+    ]
+}

@@ -1,0 +1,84 @@
+//! `freshet run`, and the progress bar.
+
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::{receipt, text};
+use crate::error::Result;
+use crate::job::{Job, Project};
+use crate::normalize::Progress;
+use crate::run::{self, Options};
+use crate::telemetry::Telemetry;
+
+const REDRAW: Duration = Duration::from_millis(150);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The job in jobs/JOB.toml
+    job: String,
+    /// Show the tables and schema changes, and commit nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Take over the loaded files of the job's former name
+    #[arg(long, value_name = "OLD_NAME", conflicts_with = "dry_run")]
+    adopt: Option<String>,
+}
+
+pub fn job(
+    project: &Project,
+    Arguments { job, dry_run, adopt }: Arguments,
+    json: bool,
+) -> Result<()> {
+    let job = project.job(&job)?;
+    run_and_report(project, &job, &Options { dry_run, adopt, ..Options::default() }, json)
+        .map_err(|error| error.with_summary(format!("job `{}` failed", job.name)))
+}
+
+pub fn run_and_report(project: &Project, job: &Job, options: &Options, json: bool) -> Result<()> {
+    let (telemetry, progress) = (Telemetry::from_env()?, Progress::default());
+    let report = std::thread::scope(|scope| {
+        let (_running, ended) = mpsc::channel();
+        scope.spawn(|| draw(&progress, &job.name, ended));
+        run::run(job, &project.state, options, &progress)
+    });
+    text::show(&report, json, receipt::receipt)?;
+    if !options.dry_run {
+        telemetry.send(&report);
+    }
+    flush(&telemetry);
+    report.error.map_or(Ok(()), Err)
+}
+
+pub fn flush(telemetry: &Telemetry) {
+    if !telemetry.shut_down() {
+        text::say("warning: the OpenTelemetry collector did not take the trace");
+    }
+}
+
+/// The bar hides itself unless standard error is a terminal.
+fn draw(progress: &Progress, job: &str, ended: mpsc::Receiver<()>) {
+    let (mut bar, mut has_said_queued) = (None, false);
+    while ended.recv_timeout(REDRAW) == Err(RecvTimeoutError::Timeout) {
+        if progress.is_queued.load(Ordering::Relaxed)
+            && !std::mem::replace(&mut has_said_queued, true)
+        {
+            text::say(format!("waiting for another run of `{job}` to end"));
+        }
+        let total = progress.total_bytes.load(Ordering::Relaxed);
+        if total > 0 {
+            let bar = bar.get_or_insert_with(|| {
+                let style = ProgressStyle::with_template(
+                    "{wide_bar} {decimal_bytes}/{decimal_total_bytes}, {eta} left",
+                );
+                ProgressBar::new(total)
+                    .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+            });
+            bar.set_length(total);
+            bar.set_position(progress.done_bytes.load(Ordering::Relaxed).min(total));
+        }
+    }
+    bar.inspect(ProgressBar::finish_and_clear);
+}

@@ -1,0 +1,59 @@
+//! Printing that reads without colour, survives a closed pipe and passes on no control codes.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use serde::Serialize;
+
+use crate::error::Result;
+
+pub fn print(text: impl Display) {
+    let _ = writeln!(std::io::stdout(), "{}", harmless(text));
+}
+
+pub fn say(text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{}", harmless(text));
+}
+
+/// Prints a result as one line of JSON, or as `describe` words it.
+pub fn show<T: Serialize>(
+    result: &T,
+    json: bool,
+    describe: impl FnOnce(&T) -> String,
+) -> Result<()> {
+    let text = if json { serde_json::to_string(result)? } else { describe(result) };
+    if !text.is_empty() {
+        print(text);
+    }
+    Ok(())
+}
+
+/// File names come from outside, and could otherwise steer the terminal.
+fn harmless(text: impl Display) -> String {
+    text.to_string()
+        .replace(|letter: char| letter.is_control() && !matches!(letter, '\n' | '\t'), "\u{fffd}")
+}
+
+/// Columns two spaces apart. Those listed in `right` are aligned to the right.
+pub fn table(rows: &[Vec<String>], right: &[usize]) -> String {
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
+            let padding = " ".repeat(width - cell.chars().count());
+            if right.contains(&column) { padding + cell } else { format!("{cell}{padding}") }
+        });
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+pub fn heading(titles: &[&str]) -> Vec<Vec<String>> {
+    vec![titles.iter().map(|&title| title.to_owned()).collect()]
+}
+
+/// As in "1 row" and "12,408 rows".
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+}

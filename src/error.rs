@@ -1,0 +1,127 @@
+//! One error type, which says what failed, why, and what to do about it.
+
+use std::fmt::{self, Display};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// A wrong call or job file.
+    Usage,
+    /// Data that is malformed or breaks a rule of the job.
+    Input,
+    /// Something moved under the run; starting again is likely to work.
+    Raced,
+    /// A disk, a store or a table that cannot be used.
+    System,
+    /// The run was asked to stop.
+    Stopped,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Error(Box<Details>);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Details {
+    pub kind: Kind,
+    /// What failed, where the cause alone would not say.
+    pub summary: Option<String>,
+    pub cause: String,
+    /// What the failure left behind.
+    pub outcome: Option<String>,
+    pub hint: Option<String>,
+}
+
+impl Error {
+    #[cold]
+    pub fn new(kind: Kind, cause: impl Display) -> Self {
+        let cause = cause.to_string();
+        Self(Box::new(Details { kind, summary: None, cause, outcome: None, hint: None }))
+    }
+
+    pub fn usage(cause: impl Display) -> Self {
+        Self::new(Kind::Usage, cause)
+    }
+
+    pub fn input(cause: impl Display) -> Self {
+        Self::new(Kind::Input, cause)
+    }
+
+    pub fn system(cause: impl Display) -> Self {
+        Self::new(Kind::System, cause)
+    }
+
+    /// Puts a place, such as a file and line, in front of the cause.
+    pub fn at(mut self, place: impl Display) -> Self {
+        self.0.cause = format!("{place}: {}", self.0.cause);
+        self
+    }
+
+    /// Sets the hint, unless code nearer to the fault has given one.
+    pub fn with_hint(mut self, hint: impl Display) -> Self {
+        self.0.hint.get_or_insert_with(|| hint.to_string());
+        self
+    }
+
+    pub fn with_summary(mut self, summary: impl Display) -> Self {
+        self.0.summary.get_or_insert_with(|| summary.to_string());
+        self
+    }
+
+    pub fn with_outcome(mut self, outcome: impl Display) -> Self {
+        self.0.outcome.get_or_insert_with(|| outcome.to_string());
+        self
+    }
+}
+
+impl std::ops::Deref for Error {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.summary {
+            Some(summary) => write!(f, "error: {summary}\n  cause: {}", self.cause)?,
+            None => write!(f, "error: {}", self.cause)?,
+        }
+        if let Some(outcome) = &self.outcome {
+            write!(f, "\n  {outcome}")?;
+        }
+        self.hint.iter().try_for_each(|hint| write!(f, "\n\nhint: {hint}"))
+    }
+}
+
+impl<E: std::error::Error> From<E> for Error {
+    fn from(error: E) -> Self {
+        Self::system(error)
+    }
+}
+
+/// Names the place of a failure.
+pub trait At<T> {
+    fn at(self, place: impl Display) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> At<T> for Result<T, E> {
+    fn at(self, place: impl Display) -> Result<T> {
+        self.map_err(|error| error.into().at(place))
+    }
+}
+
+/// Turns a panic into an error. Decoders of third parties panic on some damaged files.
+pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str);
+        let message = message.or(panic.downcast_ref::<&str>().copied());
+        Err(Error::system(message.unwrap_or("an internal check failed")))
+    })
+}

@@ -1,0 +1,255 @@
+//! Cuts input files into chunks of whole records, which any thread can then parse.
+//! Start at [`Chunks`].
+
+mod content;
+pub mod csv;
+mod document;
+pub mod parquet;
+mod window;
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use wide::u8x16;
+
+pub use content::{Content, Digest};
+
+use crate::error::{At, Error, Result, guarded};
+use crate::job::{Format, Resource};
+use document::Document;
+use window::Window;
+
+/// A file to read. It must give the same bytes each time it is opened during a run.
+#[derive(Debug, Clone)]
+pub struct Input {
+    /// What messages and the ledger call it.
+    pub name: String,
+    pub path: PathBuf,
+    pub format: Format,
+    /// Bytes past this size are left for a later run.
+    pub size: u64,
+    /// How much of its content an earlier run loaded.
+    pub loaded: u64,
+}
+
+pub struct Chunk {
+    pub input: usize,
+    /// Where it starts: a byte of the content, or a row of a Parquet file.
+    pub offset: u64,
+    pub records: Records,
+}
+
+pub enum Records {
+    JsonLines(Bytes),
+    /// Text, and where each record lies in it.
+    JsonValues(Bytes, Vec<Range<usize>>),
+    Csv(Bytes, Arc<csv::Header>),
+    RowGroup(parquet::RowGroup),
+}
+
+/// An error at a byte or row, counted from the start of a chunk.
+pub struct Fault {
+    pub at: usize,
+    pub error: Error,
+}
+
+enum Reader {
+    Lines(Window),
+    Document(Document),
+    Csv(Window, Arc<csv::Header>),
+    Parquet(parquet::Reader),
+}
+
+/// The chunks of some inputs, in source order. Reading an input also digests it.
+pub struct Chunks<'a> {
+    inputs: &'a [Input],
+    resource: &'a Resource,
+    chunk_bytes: usize,
+    reader: Option<Reader>,
+    first_record: Option<u64>,
+    dialects: csv::Dialects,
+    /// One for each input that has been read to its end.
+    pub digests: Vec<Digest>,
+}
+
+impl<'a> Chunks<'a> {
+    pub fn new(inputs: &'a [Input], resource: &'a Resource, chunk_bytes: usize) -> Self {
+        let (reader, first_record, dialects, digests) = Default::default();
+        Self { inputs, resource, chunk_bytes, reader, first_record, dialects, digests }
+    }
+
+    pub fn next_chunk(&mut self) -> Result<Option<Chunk>> {
+        while let Some(input) = self.inputs.get(self.digests.len()) {
+            match guarded(|| self.read(input)) {
+                Ok(None) => {}
+                Ok(chunk) => return Ok(chunk),
+                Err(error) => {
+                    return Err(match self.reader.as_mut().and_then(Reader::window) {
+                        Some(window) => error.at(input.place(window.offset, self.resource)),
+                        None => error.at(&input.name),
+                    });
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// What a user should know about how the inputs were understood.
+    pub fn notes(&self) -> Vec<String> {
+        self.dialects.notes.clone()
+    }
+
+    fn read(&mut self, input: &Input) -> Result<Option<Chunk>> {
+        let reader = match &mut self.reader {
+            Some(reader) => reader,
+            None => {
+                let reader = self.open(input)?;
+                self.reader.insert(reader)
+            }
+        };
+        let next = match reader {
+            Reader::Lines(window) => window
+                .take_records(|text| memchr::memrchr2(b'\n', b'\r', text).map(|end| end + 1))?
+                .map(|(offset, text)| (offset, Records::JsonLines(text))),
+            Reader::Csv(window, header) => window
+                .take_records(|text| csv::end_of_last_row(text, header.delimiter))?
+                .map(|(offset, text)| (offset, Records::Csv(text, header.clone()))),
+            Reader::Document(document) => document.take_records()?,
+            Reader::Parquet(reader) => reader.next_row_group()?,
+        };
+        let Some((offset, records)) = next else {
+            let content = match reader {
+                Reader::Lines(window) | Reader::Csv(window, _) => &mut window.content,
+                Reader::Document(document) => &mut document.window.content,
+                Reader::Parquet(reader) => &mut reader.content,
+            };
+            self.digests
+                .push(Digest { first_record: self.first_record.take(), ..content.digest() });
+            self.reader = None;
+            return Ok(None);
+        };
+        if self.first_record.is_none() {
+            self.first_record = records.hash_of_first()?;
+        }
+        Ok(Some(Chunk { input: self.digests.len(), offset, records }))
+    }
+
+    fn open(&mut self, input: &Input) -> Result<Reader> {
+        let content = Content::open(input, self.resource)?;
+        if input.format == Format::Parquet {
+            return parquet::Reader::open(input, content).map(Reader::Parquet);
+        }
+        let mut window = Window::new(content, input.size, self.chunk_bytes);
+        if !input.format.is_json() {
+            let header = self.dialects.take_header(&mut window, input, self.resource)?;
+            window.skip_to(input.loaded)?;
+            return Ok(Reader::Csv(window, header));
+        }
+        let selector = &self.resource.data_selector;
+        let is_lines =
+            input.format == Format::Jsonl && selector.is_empty() && !spans_lines(&mut window)?;
+        window.skip_to(input.loaded)?;
+        Ok(match is_lines {
+            true => Reader::Lines(window),
+            false => Reader::Document(Document::new(window, selector.clone())),
+        })
+    }
+}
+
+/// Whether a `.jsonl` file starts like an array or like indented JSON.
+fn spans_lines(window: &mut Window) -> Result<bool> {
+    Ok(matches!(window.peek(64)?.trim_ascii_start(), [b'[', ..] | [b'{', b'\r' | b'\n', ..]))
+}
+
+impl Reader {
+    fn window(&mut self) -> Option<&mut Window> {
+        match self {
+            Self::Lines(window) | Self::Csv(window, _) => Some(window),
+            Self::Document(document) => Some(&mut document.window),
+            Self::Parquet(_) => None,
+        }
+    }
+}
+
+impl Records {
+    /// The share of the input file that these records take.
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::JsonLines(text) | Self::JsonValues(text, _) | Self::Csv(text, _) => {
+                text.len() as u64
+            }
+            Self::RowGroup(group) => group.size(),
+        }
+    }
+
+    /// Leaves out spacing and quotes, which change when a file is saved again.
+    fn hash_of_first(&self) -> Result<Option<u64>> {
+        let first: Vec<u8> = match self {
+            Self::JsonLines(text) => {
+                let text = text.trim_ascii_start();
+                text[..memchr::memchr2(b'\n', b'\r', text).unwrap_or(text.len())].to_vec()
+            }
+            Self::JsonValues(text, ranges) => {
+                ranges.first().map_or(Vec::new(), |at| text[at.clone()].to_vec())
+            }
+            Self::Csv(text, header) => {
+                csv::first_row(text, header.delimiter).join("\0").into_bytes()
+            }
+            Self::RowGroup(group) => group.first_row()?.into_bytes(),
+        };
+        let mut first = first;
+        first.retain(|byte| !byte.is_ascii_whitespace());
+        Ok((!first.is_empty()).then(|| xxhash_rust::xxh3::xxh3_64(&first)))
+    }
+}
+
+impl Input {
+    /// A hash of the record that the file starts with.
+    pub fn first_record(&self, resource: &Resource) -> Result<Option<u64>> {
+        let whole = [Self { loaded: 0, ..self.clone() }];
+        let mut chunks = Chunks::new(&whole, resource, 1 << 16);
+        while chunks.first_record.is_none() && chunks.next_chunk()?.is_some() {}
+        Ok(chunks.first_record)
+    }
+
+    /// The file and the line or row of a chunk offset, for a message.
+    pub fn place(&self, offset: u64, resource: &Resource) -> String {
+        if self.format == Format::Parquet {
+            return format!("{}, row {}", self.name, offset + 1);
+        }
+        match Content::open(self, resource)
+            .and_then(|content| content.line_at(offset).at(&self.name))
+        {
+            Ok(line) => format!("{}, line {line}", self.name),
+            Err(_) => self.name.clone(),
+        }
+    }
+}
+
+pub fn as_text(bytes: &[u8]) -> Result<&str, Fault> {
+    simdutf8::compat::from_utf8(bytes).map_err(|error| Fault {
+        at: error.valid_up_to(),
+        error: Error::input("the text is not UTF-8").with_hint(
+            "save the file as UTF-8, or name its encoding, as in encoding = \"windows-1252\"",
+        ),
+    })
+}
+
+/// The first place from `at` on that holds one of `needles`, or the end of `text`.
+/// Unlike `memchr` it inlines, which matters when the match is a few bytes away.
+#[inline(always)]
+pub fn find_any<const N: usize>(text: &[u8], mut at: usize, needles: [u8; N]) -> usize {
+    while let Some(block) = text.get(at..).and_then(<[u8]>::first_chunk::<16>) {
+        let block = u8x16::new(*block);
+        let hits = needles
+            .iter()
+            .fold(u8x16::ZERO, |hits, &needle| hits | block.simd_eq(u8x16::splat(needle)));
+        match hits.to_bitmask() {
+            0 => at += 16,
+            hits => return at + hits.trailing_zeros() as usize,
+        }
+    }
+    (at..text.len()).find(|&at| needles.contains(&text[at])).unwrap_or(text.len())
+}

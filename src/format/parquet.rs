@@ -1,0 +1,138 @@
+//! Parquet input, one row group to a chunk.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use arrow::util::display::array_value_to_string;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::Type as PhysicalType;
+use parquet::file::metadata::RowGroupMetaData;
+
+use super::{Content, Input, Records};
+use crate::error::{Error, Result};
+
+const BATCH_BYTES: i64 = 1 << 20;
+
+pub struct Reader {
+    pub content: Content,
+    next: RowGroup,
+    rows_before: u64,
+}
+
+#[derive(Clone)]
+pub struct RowGroup {
+    path: PathBuf,
+    file: ArrowReaderMetadata,
+    index: usize,
+}
+
+impl Reader {
+    pub fn open(input: &Input, content: Content) -> Result<Self> {
+        // Parquet's own types decide, not the way that one library held the data in memory.
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+        let mut file = ArrowReaderMetadata::load(&File::open(&input.path)?, options.clone())
+            .map_err(damaged)?;
+        if let Some(schema) = with_int96_as_micros(&file) {
+            file =
+                ArrowReaderMetadata::try_new(file.metadata().clone(), options.with_schema(schema))?;
+        }
+        Ok(Self {
+            content,
+            next: RowGroup { path: input.path.clone(), file, index: 0 },
+            rows_before: 0,
+        })
+    }
+
+    pub fn next_row_group(&mut self) -> Result<Option<(u64, Records)>> {
+        if self.next.index == self.next.file.metadata().num_row_groups() {
+            self.content.read_to(u64::MAX)?;
+            return Ok(None);
+        }
+        let (group, offset) = (self.next.clone(), self.rows_before);
+        self.next.index += 1;
+        self.rows_before += group.rows() as u64;
+        // Digesting in steps keeps other threads from waiting for the whole file.
+        self.content.read_to(self.content.digest().length + group.size())?;
+        Ok(Some((offset, Records::RowGroup(group))))
+    }
+}
+
+/// Read as nanoseconds, Spark's old timestamps wrap round outside the years 1677 to 2262.
+fn with_int96_as_micros(file: &ArrowReaderMetadata) -> Option<SchemaRef> {
+    let stored = file.parquet_schema().root_schema().get_fields();
+    let fields = file.schema().fields().iter().zip(stored).map(|(field, stored)| {
+        let field = field.as_ref().clone();
+        match stored.is_primitive() && stored.get_physical_type() == PhysicalType::INT96 {
+            true => field.with_data_type(DataType::Timestamp(TimeUnit::Microsecond, None)),
+            false => field,
+        }
+    });
+    let schema = Schema::new(fields.collect::<Vec<_>>());
+    (schema.fields() != file.schema().fields()).then(|| Arc::new(schema))
+}
+
+impl RowGroup {
+    pub fn metadata(&self) -> &RowGroupMetaData {
+        self.file.metadata().row_group(self.index)
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        self.file.schema()
+    }
+
+    pub fn rows(&self) -> usize {
+        self.metadata().num_rows().max(0) as usize
+    }
+
+    pub fn size(&self) -> u64 {
+        self.metadata().compressed_size().max(0) as u64
+    }
+
+    /// A handle of its own, because clones of one handle share a read position.
+    pub fn open(&self) -> Result<File> {
+        Ok(File::open(&self.path)?)
+    }
+
+    pub fn batches(&self) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+        let row_bytes = self.metadata().total_byte_size() / self.metadata().num_rows().max(1);
+        self.read((BATCH_BYTES / row_bytes.max(1)).clamp(16, 8192) as usize)
+    }
+
+    /// Decodes every page, so that damage is found before the bytes are copied.
+    pub fn verify(&self) -> Result<()> {
+        self.expect_rows(self.batches()?.map(|batch| Ok(batch?.num_rows())).sum::<Result<usize>>()?)
+    }
+
+    pub fn expect_rows(&self, decoded: usize) -> Result<()> {
+        match decoded == self.rows() {
+            true => Ok(()),
+            false => Err(damaged(format!("a row group of {} rows holds {decoded}", self.rows()))),
+        }
+    }
+
+    pub(super) fn first_row(&self) -> Result<String> {
+        let Some(batch) = self.read(1)?.next().transpose()? else { return Ok(String::new()) };
+        let cells =
+            batch.columns().iter().map(|array| array_value_to_string(array, 0).unwrap_or_default());
+        Ok(cells.collect::<Vec<_>>().join("\0"))
+    }
+
+    fn read(&self, batch_rows: usize) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+        let reader =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(self.open()?, self.file.clone())
+                .with_row_groups(vec![self.index])
+                .with_batch_size(batch_rows)
+                .build()
+                .map_err(damaged)?;
+        Ok(reader.map(|batch| batch.map_err(damaged)))
+    }
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::input(format!("not a readable Parquet file: {cause}"))
+}

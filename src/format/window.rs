@@ -1,0 +1,109 @@
+//! The part of a text file that has been read but not yet handed out.
+
+use std::io::Read;
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use super::Content;
+use crate::error::{Error, Result};
+
+const MAX_RECORD_BYTES: usize = 128 << 20;
+
+pub struct Window {
+    pub content: Content,
+    pub text: BytesMut,
+    /// Where `text` starts in the content.
+    pub offset: u64,
+    pub chunk_bytes: usize,
+    /// A guess at how much is left, so that a small file gets a small buffer.
+    expected: u64,
+    is_at_end: bool,
+}
+
+impl Window {
+    pub fn new(content: Content, size: u64, chunk_bytes: usize) -> Self {
+        Self {
+            content,
+            text: BytesMut::new(),
+            offset: 0,
+            chunk_bytes,
+            expected: size,
+            is_at_end: false,
+        }
+    }
+
+    /// Reads more, and says whether there was more.
+    pub fn grow(&mut self) -> Result<bool> {
+        if self.is_at_end {
+            return Ok(false);
+        }
+        let start = self.text.len();
+        if start > MAX_RECORD_BYTES {
+            return Err(Error::input(format!("a record is larger than {} MB", MAX_RECORD_BYTES >> 20))
+                .with_hint("look for an unclosed quote here; if this is one JSON document, name its list of records with `data_selector`"));
+        }
+        // Doubling keeps the search for the end of a long record linear.
+        let wanted = self.chunk_bytes.max(start.min(MAX_RECORD_BYTES + 1 - start));
+        let wanted = match self.expected {
+            0 => wanted,
+            expected => wanted.min(expected.saturating_add(1).try_into().unwrap_or(wanted)),
+        };
+        self.text.resize(start + wanted, 0);
+        let mut end = start;
+        while end < self.text.len() && !self.is_at_end {
+            let count = self.content.read(&mut self.text[end..])?;
+            self.is_at_end = count == 0;
+            end += count;
+        }
+        self.text.truncate(end);
+        self.expected = self.expected.saturating_sub((end - start) as u64);
+        Ok(end > start)
+    }
+
+    /// The next `length` bytes, or all that is left.
+    pub fn peek(&mut self, length: usize) -> Result<&[u8]> {
+        while self.text.len() < length && self.grow()? {}
+        Ok(&self.text[..length.min(self.text.len())])
+    }
+
+    pub fn advance(&mut self, length: usize) {
+        self.offset += length as u64;
+        self.text.advance(length);
+    }
+
+    pub fn skip_to(&mut self, offset: u64) -> Result<()> {
+        while self.offset < offset && (!self.text.is_empty() || self.grow()?) {
+            self.advance((offset - self.offset).min(self.text.len() as u64) as usize);
+        }
+        Ok(())
+    }
+
+    pub fn take(&mut self, length: usize) -> (u64, Bytes) {
+        let offset = self.offset;
+        self.offset += length as u64;
+        (offset, self.text.split_to(length).freeze())
+    }
+
+    /// Hands out about a chunk of text. `end_of_last` finds where the last whole record ends.
+    pub fn take_records(
+        &mut self,
+        end_of_last: impl Fn(&[u8]) -> Option<usize>,
+    ) -> Result<Option<(u64, Bytes)>> {
+        let mut length = self.chunk_bytes;
+        if self.text.len() < length {
+            self.grow()?;
+        }
+        loop {
+            if self.is_at_end && self.text.len() <= length {
+                return Ok((!self.text.is_empty()).then(|| self.take(self.text.len())));
+            }
+            if let Some(end) = end_of_last(&self.text[..length.min(self.text.len())]) {
+                return Ok(Some(self.take(end)));
+            }
+            length = length.saturating_mul(2);
+            if self.text.len() < length {
+                self.grow()?;
+            }
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! A project folder: `jobs/*.toml`, an optional `freshet.toml`, and the state folder.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU16, NonZeroU32};
+use std::path::{Component, Path, PathBuf};
+
+use serde::Deserialize;
+use toml::de::{DeTable, DeValue};
+
+use super::toml_file::{self, WordOr};
+use super::{
+    DestinationConfig, DestinationKeys, DestinationKind, Job, Resource, ResourceKeys, SourceConfig,
+    SourceKeys, SourceKind, Trigger, check_name,
+};
+use crate::error::{At, Error, Result};
+
+const SETTINGS_FILE: &str = "freshet.toml";
+
+#[derive(Debug)]
+pub struct Project {
+    pub root: PathBuf,
+    pub state: PathBuf,
+    settings: Settings,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Settings {
+    daemon: DaemonSettings,
+    sources: BTreeMap<String, SourceKeys>,
+    destinations: BTreeMap<String, DestinationKeys>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DaemonSettings {
+    pub rescan_seconds: NonZeroU32,
+    pub settle_seconds: u32,
+    pub max_concurrent_runs: NonZeroU16,
+}
+
+impl Default for DaemonSettings {
+    fn default() -> Self {
+        Self {
+            rescan_seconds: const { NonZeroU32::new(30).unwrap() },
+            settle_seconds: 1,
+            max_concurrent_runs: const { NonZeroU16::new(4).unwrap() },
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct JobKeys {
+    #[serde(default)]
+    trigger: Trigger,
+    source: WordOr<String, SourceKeys>,
+    destination: WordOr<String, DestinationKeys>,
+    #[serde(rename = "resource_defaults")]
+    _checked_defaults: Option<ResourceKeys>,
+    resources: BTreeMap<String, ResourceKeys>,
+}
+
+impl Project {
+    pub fn open(root: &Path, state: Option<&Path>) -> Result<Self> {
+        let root = root.canonicalize().map_err(Error::usage).at(root.display())?;
+        let settings = match root.join(SETTINGS_FILE).exists() {
+            true => toml_file::read(&root, SETTINGS_FILE, |_| {})?,
+            false => Settings::default(),
+        };
+        let state = absolute(&root, state.unwrap_or(Path::new("state")));
+        Ok(Self { root, state, settings })
+    }
+
+    pub fn daemon(&self) -> DaemonSettings {
+        self.settings.daemon
+    }
+
+    pub fn job_names(&self) -> Result<Vec<String>> {
+        let entries = std::fs::read_dir(self.root.join("jobs")).map_err(|error| {
+            Error::usage(error)
+                .at(self.root.join("jobs").display())
+                .with_hint("start a project with `freshet init`, or point to one with `-C DIR`")
+        })?;
+        let name = |entry: std::fs::DirEntry| {
+            let name = entry.file_name().to_str()?.strip_suffix(".toml")?.to_owned();
+            (!name.starts_with('.')).then_some(name)
+        };
+        let mut names: Vec<String> = entries.flatten().filter_map(name).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// `name` may also be the job's file, as a shell completes it.
+    pub fn job(&self, name: &str) -> Result<Job> {
+        let name = name.strip_prefix("jobs/").unwrap_or(name);
+        let name = name.strip_suffix(".toml").unwrap_or(name);
+        let names = self.job_names()?;
+        if !names.iter().any(|known| known == name) {
+            let hint = format!("the jobs in this project are: {}", names.join(", "));
+            return Err(Error::usage(format!("there is no jobs/{name}.toml")).with_hint(hint));
+        }
+        let file = format!("jobs/{name}.toml");
+        let keys = toml_file::read(&self.root, &file, apply_resource_defaults)?;
+        self.validate(name, keys).at(file)
+    }
+
+    fn validate(&self, name: &str, keys: JobKeys) -> Result<Job> {
+        check_name("job", name)?;
+        let source = shared("sources", keys.source, &self.settings.sources)?;
+        let source = match source.kind {
+            SourceKind::Filesystem => SourceConfig::Folder(self.local_path(&source.url)?),
+        };
+        let destination = shared("destinations", keys.destination, &self.settings.destinations)?;
+        let destination = match destination.kind {
+            DestinationKind::Delta => self.destination(&destination.url, &destination.dataset)?,
+        };
+        let mut resources: Vec<Resource> = Vec::new();
+        for (name, keys) in keys.resources {
+            let resource = Resource::new(&name, keys).at(format!("resource `{name}`"))?;
+            if resources.iter().any(|other| other.table == resource.table) {
+                return Err(Error::usage(format!(
+                    "two resources make the table `{}`",
+                    resource.table
+                )));
+            }
+            resources.push(resource);
+        }
+        if resources.is_empty() {
+            return Err(
+                Error::usage("the job has no resource").with_hint("add a [resources.NAME] table")
+            );
+        }
+        Ok(Job { name: name.to_owned(), trigger: keys.trigger, source, destination, resources })
+    }
+
+    pub fn destination(&self, url: &str, dataset: &str) -> Result<DestinationConfig> {
+        check_name("dataset", dataset)?;
+        Ok(DestinationConfig { root: self.local_path(url)?, dataset: dataset.to_owned() })
+    }
+
+    pub fn local_path(&self, url: &str) -> Result<PathBuf> {
+        let path = match url.split_once("://") {
+            None if url.is_empty() => return Err(Error::usage("`url` is empty")),
+            None => match (url.strip_prefix("~/"), std::env::home_dir()) {
+                (Some(below), Some(home)) => home.join(below),
+                _ => PathBuf::from(url),
+            },
+            Some(("file", _)) => {
+                url::Url::parse(url).ok().and_then(|url| url.to_file_path().ok()).ok_or_else(
+                    || Error::usage("a file:// URL needs an absolute path, as in file:///data"),
+                )?
+            }
+            Some((scheme, _)) => {
+                return Err(Error::usage(format!("{scheme}:// URLs are not supported"))
+                    .with_hint("give a local folder"));
+            }
+        };
+        Ok(absolute(&self.root, &path))
+    }
+}
+
+/// One spelling for each place, since state is kept by path. The place need not exist.
+fn absolute(root: &Path, path: &Path) -> PathBuf {
+    let mut resolved = PathBuf::new();
+    for part in root.join(path).components() {
+        if part == Component::ParentDir {
+            resolved = resolved.canonicalize().unwrap_or(resolved);
+            resolved.pop();
+        } else {
+            resolved.push(part);
+        }
+    }
+    resolved
+}
+
+fn shared<T: Clone>(
+    section: &str,
+    given: WordOr<String, T>,
+    known: &BTreeMap<String, T>,
+) -> Result<T> {
+    match given {
+        WordOr::Table(keys) => Ok(keys),
+        WordOr::Word(name) => known
+            .get(&name)
+            .cloned()
+            .ok_or_else(|| Error::usage(format!("{SETTINGS_FILE} has no [{section}.{name}]"))),
+    }
+}
+
+fn apply_resource_defaults(job: &mut DeTable) {
+    let defaults = job.get("resource_defaults").and_then(|value| value.get_ref().as_table());
+    let defaults = defaults.cloned().unwrap_or_default();
+    let Some(DeValue::Table(resources)) = job.get_mut("resources").map(|value| value.get_mut())
+    else {
+        return;
+    };
+    for (_, resource) in resources.iter_mut() {
+        if let DeValue::Table(keys) = resource.get_mut() {
+            for (key, value) in &defaults {
+                keys.entry(key.clone()).or_insert_with(|| value.clone());
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Reads TOML with `${...}` substitutions. Errors show the line as written, never a secret.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::path::Path;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, DeserializeOwned, IntoDeserializer, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use toml::de::{DeTable, DeValue};
+
+use crate::error::{Error, Result};
+
+/// Reads `root/name`. `prepare` may edit the document before it is deserialised.
+pub fn read<T: DeserializeOwned>(root: &Path, name: &str, prepare: fn(&mut DeTable)) -> Result<T> {
+    let bytes = std::fs::read(root.join(name)).map_err(|error| Error::usage(error).at(name))?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        return Err(Error::usage("the file is not UTF-8").at(name).with_hint("save it as UTF-8"));
+    }
+    let mut file = TomlFile { root, name, text: &text, substituted: Vec::new() };
+    let mut document = DeTable::parse(&text).map_err(|error| file.explain(&error))?;
+    document.get_mut().iter_mut().try_for_each(|(_, value)| file.substitute(value))?;
+    prepare(document.get_mut());
+    T::deserialize(toml::de::Deserializer::from(document)).map_err(|error| file.explain(&error))
+}
+
+struct TomlFile<'a> {
+    root: &'a Path,
+    name: &'a str,
+    text: &'a str,
+    /// Each substituted string, and how it was written.
+    substituted: Vec<(String, String)>,
+}
+
+impl TomlFile<'_> {
+    fn substitute(&mut self, value: &mut toml::Spanned<DeValue>) -> Result<()> {
+        let offset = value.span().start;
+        match value.get_mut() {
+            DeValue::Table(table) => {
+                table.iter_mut().try_for_each(|(_, value)| self.substitute(value))
+            }
+            DeValue::Array(array) => array.iter_mut().try_for_each(|value| self.substitute(value)),
+            DeValue::String(text) if text.contains("${") => {
+                let expanded = self.expand(text).map_err(|cause| self.error(offset, &cause))?;
+                self.substituted.push((expanded.clone(), text.to_string()));
+                *text = expanded.into();
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn expand(&self, mut text: &str) -> Result<String, String> {
+        let mut expanded = String::new();
+        while let Some((before, after)) = text.split_once("${") {
+            if let Some(before) = before.strip_suffix('$') {
+                expanded.extend([before, "${"]);
+                text = after;
+                continue;
+            }
+            let (name, rest) =
+                after.split_once('}').ok_or("`${` has no `}`; write `$${` for a literal one")?;
+            let value = match name.strip_prefix("file:") {
+                Some(path) => std::fs::read_to_string(self.root.join(path))
+                    .map(|value| value.trim_end_matches(['\r', '\n']).to_owned())
+                    .map_err(|error| format!("cannot read {path}: {error}"))?,
+                None => std::env::var(name)
+                    .map_err(|_| format!("the environment variable {name} is not set"))?,
+            };
+            expanded.extend([before, &value]);
+            text = rest;
+        }
+        Ok(expanded + text)
+    }
+
+    fn explain(&self, error: &toml::de::Error) -> Error {
+        let mut message = error.message().to_owned();
+        for (value, written) in self.substituted.iter().filter(|(value, _)| !value.is_empty()) {
+            message = message.replace(&format!("{value:?}"), written).replace(value, written);
+        }
+        let offset = error.span().map_or(0, |span| span.start);
+        // serde says: unknown field `x`, expected one of `a`, `b`
+        let words: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+        let (Some(unknown), [word, known @ ..]) = (message.strip_prefix("unknown "), &words[..])
+        else {
+            return self.error(offset, &message.replace("missing field", "missing key"));
+        };
+        let what = if unknown.starts_with("field") { "key" } else { "value" };
+        let likeness =
+            |known: &&&str| (strsim::jaro_winkler(&word.to_lowercase(), known) * 1e3) as u32;
+        let hint = match known.iter().max_by_key(likeness) {
+            Some(nearest) if likeness(&nearest) > 800 => format!("did you mean `{nearest}`?"),
+            _ => format!("the {what}s known here are `{}`", known.join("`, `")),
+        };
+        self.error(offset, &format!("unknown {what} `{word}`")).with_hint(hint)
+    }
+
+    fn error(&self, offset: usize, message: &str) -> Error {
+        let index = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        let line = self.text.lines().nth(index).unwrap_or_default();
+        // A line may hold a URL with a password typed into it.
+        let line =
+            line.split_once("://").map_or(line.to_owned(), |(start, _)| format!("{start}://…"));
+        let number = index + 1;
+        Error::usage(format!("{}, line {number}: {message}\n  {number} | {line}", self.name))
+    }
+}
+
+/// A key that takes either a single word or a table.
+#[derive(Debug, Clone)]
+pub enum WordOr<W, T> {
+    Word(W),
+    Table(T),
+}
+
+impl<'de, W: Deserialize<'de>, T: Deserialize<'de>> Deserialize<'de> for WordOr<W, T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // `#[serde(untagged)]` would hide which key of the table is wrong.
+        struct Either<W, T>(PhantomData<(W, T)>);
+
+        impl<'de, W: Deserialize<'de>, T: Deserialize<'de>> Visitor<'de> for Either<W, T> {
+            type Value = WordOr<W, T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a string or a table")
+            }
+
+            fn visit_str<E: de::Error>(self, word: &str) -> Result<Self::Value, E> {
+                W::deserialize(word.into_deserializer()).map(WordOr::Word)
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(table)).map(WordOr::Table)
+            }
+        }
+
+        deserializer.deserialize_any(Either(PhantomData))
+    }
+}

@@ -1,0 +1,17 @@
+//! freshet keeps Delta Lake tables fresh. Start at [`run::run`], which takes one job from
+//! its source to its tables; `docs/architecture.md` has the map.
+
+pub mod cli;
+pub mod daemon;
+pub mod destination;
+pub mod error;
+pub mod format;
+pub mod job;
+pub mod normalize;
+pub mod package;
+pub mod run;
+pub mod schema;
+pub mod source;
+pub mod state;
+pub mod storage;
+pub mod telemetry;

@@ -1,0 +1,76 @@
+//! CSV rows into the root table.
+
+use std::sync::Arc;
+
+use super::rows::{Rows, Slot};
+use crate::error::{Error, Result};
+use crate::format::Fault;
+use crate::format::csv::{Header, Splitter, filled};
+use crate::schema::Value;
+
+#[derive(Default)]
+pub struct CsvWalker {
+    header: Option<Arc<Header>>,
+    columns: Vec<Slot>,
+}
+
+impl CsvWalker {
+    pub fn rows(&mut self, rows: &mut Rows, text: &str, header: &Arc<Header>) -> Result<(), Fault> {
+        if self.header.as_ref() != Some(header) {
+            let naming = rows.context.task.resource.naming;
+            let columns = header.names.iter().map(|name| Slot::of_key(naming.normalize(name)));
+            self.columns =
+                columns.collect::<Result<_>>().map_err(|error| Fault { at: 0, error })?;
+            self.header = Some(header.clone());
+        }
+        let (mut splitter, width) = (Splitter::new(text, header.delimiter), filled(&header.names));
+        while splitter.has_row() {
+            let at = splitter.at;
+            self.row(rows, &mut splitter, width).map_err(|error| Fault { at, error })?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn row(&mut self, rows: &mut Rows, splitter: &mut Splitter, width: usize) -> Result<()> {
+        let start = splitter.at;
+        let mut is_empty = true;
+        let mut ends_row = false;
+        // A row of empty cells is what a spreadsheet makes of a blank line.
+        if splitter.starts_empty() {
+            while is_empty && !ends_row {
+                let cell = splitter.cell()?;
+                (is_empty, ends_row) = (cell.0.is_none(), cell.1);
+            }
+            if is_empty {
+                return Ok(());
+            }
+            (splitter.at, ends_row) = (start, false);
+        }
+        let mut row = rows.open_root()?;
+        let mut count = 0;
+        while !ends_row {
+            let cell;
+            (cell, ends_row) = splitter.cell()?;
+            match (cell, self.columns.get_mut(count), &mut row) {
+                (Some(cell), Some(column), Some(row)) => {
+                    rows.put(row, column, Value::Cell(cell))?
+                }
+                (Some(_), None, _) => return Err(ragged("more", width)),
+                _ => {}
+            }
+            count += 1;
+        }
+        if count < width {
+            return Err(ragged("fewer", width));
+        }
+        row.map_or(Ok(()), |row| rows.close(row))
+    }
+}
+
+#[cold]
+fn ragged(comparison: &str, width: usize) -> Error {
+    Error::input(format!("the row has {comparison} cells than the header's {width}")).with_hint(
+        "a cell that holds the separator or a line break needs quotes; if the separator was misjudged, set `delimiter`",
+    )
+}

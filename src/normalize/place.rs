@@ -1,0 +1,173 @@
+//! Places the values that need more than a plain conversion: new columns, variants, contracts.
+
+use std::sync::Arc;
+
+use super::rows::{Row, Rows, Slot};
+use crate::error::{Error, Result};
+use crate::package::Cells;
+use crate::schema::{Column, ColumnId, ColumnType, Inference, Mode, TableId, Value};
+
+/// The most that Fabric's SQL endpoint reads.
+const MAX_COLUMNS: usize = 1024;
+
+pub const KEEP_AS_JSON: &str = "keep that part of the record as JSON, with `max_table_nesting` or columns = { NAME = { data_type = \"json\" } }";
+
+impl Rows<'_> {
+    #[inline(never)]
+    pub(super) fn place(&mut self, row: &mut Row, slot: &mut Slot, value: Value) -> Result<()> {
+        if row.is_dropped {
+            return Ok(());
+        }
+        if !self.find(row.table, slot) {
+            let table = &self.family.tables()[row.table].name;
+            let mode = self.mode_for_columns(row.table);
+            if mode == Mode::Freeze {
+                return Err(frozen(
+                    format!("column `{}` of `{table}` is new", slot.name),
+                    "columns",
+                ));
+            }
+            if self.discards(mode, row) {
+                return Ok(());
+            }
+            let may_widen = self.context.task.resource.contract.data_type == Mode::Evolve;
+            let column = Column::new(&slot.name, value.first_type());
+            slot.id = self.add_column(row.table, column, Inference::of_first(value, may_widen))?;
+            slot.epoch = self.epoch;
+        }
+        self.store(row, slot.id, value)
+    }
+
+    /// Adds a column of a typed file ahead of its values, and gives the column that the slot names.
+    pub fn declare(
+        &mut self,
+        table: TableId,
+        slot: &mut Slot,
+        data_type: &ColumnType,
+    ) -> Result<Option<ColumnId>> {
+        if !self.find(table, slot) {
+            if self.mode_for_columns(table) != Mode::Evolve {
+                return Ok(None);
+            }
+            slot.id = self.add_column(
+                table,
+                Column::new(&slot.name, data_type.clone()),
+                Inference::Settled,
+            )?;
+            slot.epoch = self.epoch;
+        }
+        Ok(Some(slot.id))
+    }
+
+    fn find(&self, table: TableId, slot: &mut Slot) -> bool {
+        if slot.epoch != self.epoch
+            && let Some(id) = self.family.find_column(table, &slot.name)
+        {
+            (slot.id, slot.epoch) = (id, self.epoch);
+        }
+        slot.epoch == self.epoch
+    }
+
+    fn mode_for_columns(&self, table: TableId) -> Mode {
+        match self.family.tables()[table].is_new {
+            true => Mode::Evolve,
+            false => self.context.task.resource.contract.columns,
+        }
+    }
+
+    fn discards(&mut self, mode: Mode, row: &mut Row) -> bool {
+        row.is_dropped |= mode == Mode::DiscardRow;
+        self.discarded.values += u64::from(mode == Mode::DiscardValue);
+        mode != Mode::Evolve
+    }
+
+    fn store(&mut self, row: &mut Row, id: ColumnId, value: Value) -> Result<()> {
+        let (before, data_type) = (self.family.inference(id), &self.family.column(id).data_type);
+        if before != Inference::Settled {
+            let (inference, inferred) = before.after(data_type, value);
+            if inference != before || inferred != *data_type {
+                Arc::make_mut(&mut self.family).infer(id, inference, inferred);
+            }
+        }
+        let cells = &mut self.cells[id];
+        if cells.data_type != self.family.column(id).data_type {
+            // The chunk will be read again for the new type, unless this row is taken back.
+            return Ok(());
+        }
+        let is_repeat = row.index < cells.free_row;
+        let stored = value.fit(&cells.data_type, &mut self.scratch);
+        if is_repeat && stored != cells.value_of(row.index) {
+            return Err(self.two_values(row.table, id));
+        }
+        let is_cut = cells.data_type == ColumnType::Timestamp && value.is_finer_than_micros();
+        match stored {
+            Some(stored) if !is_repeat => cells.push(row.index, stored),
+            _ => {}
+        }
+        if stored.is_some() && !is_cut {
+            return Ok(());
+        }
+        let Some(variant) = self.variant(row, id, value)? else { return Ok(()) };
+        if is_repeat && row.index >= self.cells[variant].free_row {
+            return Err(self.two_values(row.table, id));
+        }
+        self.cells[id].free_row = row.index + 1;
+        self.store(row, variant, value)
+    }
+
+    fn variant(&mut self, row: &mut Row, id: ColumnId, value: Value) -> Result<Option<ColumnId>> {
+        let (column, data_type) = (self.family.column(id), value.variant_type());
+        let name = format!("{}__v_{data_type}", column.name);
+        if let Some(variant) = self.family.find_column(row.table, &name) {
+            return Ok(Some(variant));
+        }
+        let mode = self.context.task.resource.contract.data_type;
+        if mode == Mode::Freeze {
+            let table = &self.family.tables()[row.table].name;
+            let change = format!(
+                "column `{}` of `{table}` is {}, but the value is {data_type}",
+                column.name, column.data_type
+            );
+            return Err(frozen(change, "data_type"));
+        }
+        if self.discards(mode, row) {
+            return Ok(None);
+        }
+        self.add_column(row.table, Column::new(name, data_type), Inference::Settled).map(Some)
+    }
+
+    pub(super) fn add_column(
+        &mut self,
+        table: TableId,
+        column: Column,
+        inference: Inference,
+    ) -> Result<ColumnId> {
+        let owner = &self.family.tables()[table];
+        if owner.columns.len() >= MAX_COLUMNS {
+            let problem = format!(
+                "`{}` would pass the limit of {MAX_COLUMNS} columns in `{}`",
+                column.name, owner.name
+            );
+            return Err(Error::input(problem).with_hint(KEEP_AS_JSON));
+        }
+        let id = Arc::make_mut(&mut self.family).add_column(table, column, inference);
+        self.cells.push(Cells::new(self.family.column(id).data_type.clone()));
+        Ok(id)
+    }
+
+    fn two_values(&self, table: TableId, id: ColumnId) -> Error {
+        let (column, table) = (&self.family.column(id).name, &self.family.tables()[table].name);
+        Error::input(format!(
+            "one record gives column `{column}` of `{table}` two different values"
+        ))
+        .with_hint(RENAME_ONE)
+    }
+}
+
+pub const RENAME_ONE: &str =
+    "two keys or headers become the same name; rename one of them in the source";
+
+pub fn frozen(change: String, key: &str) -> Error {
+    Error::input(format!("{change}, and the schema contract freezes `{key}`"))
+        .with_hint(format!("mend the record, or set schema_contract = {{ {key} = \"evolve\" }}"))
+}

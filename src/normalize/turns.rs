@@ -1,0 +1,131 @@
+//! Hands out chunks, and lets those that change the schema or fail do so in source order.
+//!
+//! A chunk that changes nothing needs no turn: whatever earlier chunks add, its values would go
+//! to the same columns. The exception is a column that changes type, which spoils the pass.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use crate::error::{Error, Result};
+use crate::format::{Chunk, Chunks};
+use crate::schema::Family;
+
+pub struct Turns<'a> {
+    /// The reader, and how many chunks it has given; none once it has failed.
+    reader: Mutex<(Chunks<'a>, Option<u64>)>,
+    state: Mutex<State>,
+    moved: Condvar,
+    /// How far in a spoilt pass is still abandoned at once.
+    spare_bytes: u64,
+}
+
+struct State {
+    family: Arc<Family>,
+    /// The first chunk that is not finished, and the later ones that are.
+    turn: u64,
+    finished: BTreeSet<u64>,
+    finished_bytes: u64,
+    is_spoilt: bool,
+    is_over: bool,
+    failure: Option<Error>,
+}
+
+pub enum Ending<'a> {
+    Done(Arc<Family>, Box<Chunks<'a>>),
+    /// The schema that the pass reached, and how much it read.
+    Retyped(Arc<Family>, u64),
+}
+
+pub enum Verdict {
+    Accepted,
+    /// The schema has moved on since the chunk was parsed.
+    Outdated,
+    Over,
+}
+
+impl<'a> Turns<'a> {
+    pub fn new(chunks: Chunks<'a>, family: Arc<Family>, spare_bytes: u64) -> Self {
+        let (turn, finished, finished_bytes, is_spoilt, is_over, failure) = Default::default();
+        let state = State { family, turn, finished, finished_bytes, is_spoilt, is_over, failure };
+        Self {
+            reader: Mutex::new((chunks, Some(0))),
+            state: Mutex::new(state),
+            moved: Condvar::new(),
+            spare_bytes,
+        }
+    }
+
+    /// The next chunk and its number. A failure to read takes its turn like any chunk.
+    pub fn next_chunk(&self) -> Option<(u64, Result<Chunk>)> {
+        let (chunks, count) = &mut *self.reader.lock().unwrap_or_else(PoisonError::into_inner);
+        let number = count.filter(|_| !self.state().is_over)?;
+        let chunk = chunks.next_chunk().transpose()?;
+        *count = chunk.is_ok().then_some(number + 1);
+        Some((number, chunk))
+    }
+
+    pub fn family(&self) -> Arc<Family> {
+        self.state().family.clone()
+    }
+
+    /// Whether rows are still worth writing.
+    pub fn is_sound(&self) -> bool {
+        let state = self.state();
+        !state.is_spoilt && !state.is_over
+    }
+
+    /// Waits until chunk `number` is the first unfinished one, unless `base` is outdated sooner.
+    pub fn await_turn(&self, number: u64, base: &Arc<Family>) -> Verdict {
+        let must_wait = |state: &mut State| {
+            !state.is_over && Arc::ptr_eq(&state.family, base) && state.turn != number
+        };
+        let state =
+            self.moved.wait_while(self.state(), must_wait).unwrap_or_else(PoisonError::into_inner);
+        match (state.is_over, Arc::ptr_eq(&state.family, base)) {
+            (true, _) => Verdict::Over,
+            (false, true) => Verdict::Accepted,
+            (false, false) => Verdict::Outdated,
+        }
+    }
+
+    /// Only the chunk whose turn it is may call this.
+    pub fn publish(&self, family: Arc<Family>, spoils: bool) {
+        let mut state = self.state();
+        state.family = family;
+        state.is_spoilt |= spoils;
+        state.is_over |= spoils && state.finished_bytes < self.spare_bytes;
+        self.moved.notify_all();
+    }
+
+    pub fn finish(&self, number: u64, bytes: u64) {
+        let state = &mut *self.state();
+        state.finished_bytes += bytes;
+        state.finished.insert(number);
+        while state.finished.remove(&state.turn) {
+            state.turn += 1;
+        }
+        self.moved.notify_all();
+    }
+
+    pub fn fail(&self, error: Error) {
+        let mut state = self.state();
+        state.failure.get_or_insert(error);
+        state.is_over = true;
+        self.moved.notify_all();
+    }
+
+    pub fn end(self) -> Result<Ending<'a>> {
+        let (chunks, _) = self.reader.into_inner().unwrap_or_else(PoisonError::into_inner);
+        match self.state.into_inner().unwrap_or_else(PoisonError::into_inner) {
+            State { failure: Some(error), .. } => Err(error),
+            State { is_spoilt: true, family, finished_bytes, .. } => {
+                Ok(Ending::Retyped(family, finished_bytes))
+            }
+            State { family, .. } => Ok(Ending::Done(family, Box::new(chunks))),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

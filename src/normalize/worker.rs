@@ -1,0 +1,240 @@
+//! One thread's part of a pass: take a chunk, parse it, encode it, and so on to the end.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::Context;
+use super::arrow::ArrowWalker;
+use super::csv::CsvWalker;
+use super::json::JsonWalker;
+use super::rows::{Discarded, Rows};
+use super::turns::{Turns, Verdict};
+use crate::error::{Error, Result, guarded};
+use crate::format::parquet::RowGroup;
+use crate::format::{Chunk, Fault, Records, as_text};
+use crate::package::{DataFile, TableWriter};
+use crate::schema::{Family, TableId};
+
+/// How much encoded data a thread holds before it writes its largest row group.
+const MEMORY_BYTES: usize = 48 << 20;
+
+#[derive(Default)]
+pub struct Tally {
+    /// The files and the number of rows of each table.
+    pub tables: Vec<(Vec<DataFile>, u64)>,
+    pub discarded: Discarded,
+}
+
+pub struct Worker<'a> {
+    turns: &'a Turns<'a>,
+    rows: Rows<'a>,
+    writers: Vec<TableWriter>,
+    tally: Tally,
+    /// The number of the chunk in hand.
+    number: u64,
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(context: &'a Context<'a>, turns: &'a Turns<'a>) -> Self {
+        Self {
+            turns,
+            rows: Rows::new(context),
+            writers: Vec::new(),
+            tally: Tally::default(),
+            number: 0,
+        }
+    }
+
+    /// A failure is left with the [`Turns`].
+    pub fn work(mut self) -> Tally {
+        if let Err(error) = guarded(|| self.take_chunks()) {
+            self.turns.fail(error);
+        }
+        self.tally
+    }
+
+    fn take_chunks(&mut self) -> Result<()> {
+        let task = self.rows.context.task;
+        let (mut json, mut csv) = (JsonWalker::default(), CsvWalker::default());
+        while let Some((number, chunk)) = self.turns.next_chunk() {
+            task.progress.check_stop()?;
+            self.number = number;
+            let chunk = match chunk {
+                Ok(chunk) => chunk,
+                Err(error) => return self.fail_in_turn(error),
+            };
+            match &chunk.records {
+                Records::JsonLines(text) => {
+                    self.step(&chunk, 0, |rows| json.lines(rows, as_text(text)?))
+                }
+                Records::JsonValues(text, records) => self.step(&chunk, 0, |rows| {
+                    json.records(rows, as_text(text)?, records.iter().cloned())
+                }),
+                Records::Csv(text, header) => {
+                    self.step(&chunk, 0, |rows| csv.rows(rows, as_text(text)?, header))
+                }
+                Records::RowGroup(group) => self.row_group(&chunk, group).map(Some),
+            }?;
+            task.progress.done_bytes.fetch_add(chunk.records.size(), Ordering::Relaxed);
+            self.turns.finish(number, chunk.records.size());
+        }
+        if self.turns.is_sound() {
+            for (writer, (files, _)) in self.writers.drain(..).zip(&mut self.tally.tables) {
+                *files = writer.finish()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn row_group(&mut self, chunk: &Chunk, group: &RowGroup) -> Result<()> {
+        let at_start = |error| Fault { at: 0, error };
+        let name = &self.rows.context.task.inputs[chunk.input].name;
+        let mut walker = match ArrowWalker::new(&self.rows, group.schema()) {
+            Ok(walker) => walker,
+            Err(error) => return self.fail_in_turn(error.at(name)),
+        };
+        let Some(plan) =
+            self.step(chunk, 0, |rows| walker.copy_plan(rows, group).map_err(at_start))?
+        else {
+            return Ok(());
+        };
+        if let Some((table, sources)) = plan {
+            return match decoded(|| group.verify()) {
+                Ok(()) => self.copy(table, &sources, group),
+                Err(error) => self.fail_in_turn(error.at(name)),
+            };
+        }
+        let mut batches = match decoded(|| group.batches()) {
+            Ok(batches) => batches,
+            Err(error) => return self.fail_in_turn(error.at(name)),
+        };
+        let mut done = 0;
+        loop {
+            let batch = decoded(|| match batches.next() {
+                None => group.expect_rows(done).map(|()| None),
+                batch => batch.transpose(),
+            });
+            let batch = match batch {
+                Ok(Some(batch)) => batch,
+                Ok(None) => return Ok(()),
+                Err(error) => return self.fail_in_turn(error.at(name)),
+            };
+            if self.step(chunk, done, |rows| walker.batch(rows, &batch))?.is_none() {
+                return Ok(());
+            }
+            done += batch.num_rows();
+        }
+    }
+
+    /// Parses part of a chunk until the result stands, and writes its rows.
+    /// Gives nothing if the pass is over.
+    fn step<T>(
+        &mut self,
+        chunk: &Chunk,
+        skipped: usize,
+        mut parse: impl FnMut(&mut Rows) -> Result<T, Fault>,
+    ) -> Result<Option<T>> {
+        loop {
+            let base = self.turns.family();
+            let mut start = base.clone();
+            let (parsed, oldest_retyped) = loop {
+                self.rows.reset(&start);
+                let parsed = parse(&mut self.rows);
+                match self.rows.family.oldest_retyped(base.mark()) {
+                    // No other chunk has seen these columns, so only this one is read again.
+                    Some(oldest) if oldest >= base.column_count() => {
+                        let mut wiser = Family::clone(&base);
+                        wiser.learn_from(&self.rows.family);
+                        start = Arc::new(wiser);
+                    }
+                    oldest => break (parsed, oldest),
+                }
+            };
+            let has_changed = self.rows.family.mark() != base.mark();
+            if has_changed || parsed.is_err() {
+                match self.turns.await_turn(self.number, &base) {
+                    Verdict::Accepted => {}
+                    Verdict::Outdated => continue,
+                    Verdict::Over => return Ok(None),
+                }
+            }
+            let task = self.rows.context.task;
+            let parsed = parsed.map_err(|Fault { at, error }| {
+                error.at(task.inputs[chunk.input]
+                    .place(chunk.offset + (skipped + at) as u64, task.resource))
+            })?;
+            if has_changed {
+                self.turns.publish(self.rows.family.clone(), oldest_retyped.is_some());
+            }
+            if self.turns.is_sound() {
+                self.write()?;
+            }
+            return Ok(Some(parsed));
+        }
+    }
+
+    /// So that of two faults, the first in source order is the one reported.
+    fn fail_in_turn(&self, error: Error) -> Result<()> {
+        loop {
+            match self.turns.await_turn(self.number, &self.turns.family()) {
+                Verdict::Accepted => return Err(error),
+                Verdict::Outdated => {}
+                Verdict::Over => return Ok(()),
+            }
+        }
+    }
+
+    fn write(&mut self) -> Result<()> {
+        let family = self.rows.family.clone();
+        self.tally.discarded.rows += self.rows.discarded.rows;
+        self.tally.discarded.values += self.rows.discarded.values;
+        for (id, table) in family.tables().iter().enumerate() {
+            let count = self.rows.count(id);
+            if count > 0 && self.prepare_writer(id, count)? {
+                self.writers[id]
+                    .append(table.columns.iter().map(|&column| &self.rows.cells[column]), count)?;
+            }
+        }
+        while self.writers.iter().map(TableWriter::memory).sum::<usize>() > MEMORY_BYTES {
+            self.writers
+                .iter_mut()
+                .max_by_key(|writer| writer.memory())
+                .map_or(Ok(()), TableWriter::flush)?;
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, table: TableId, sources: &[Option<usize>], group: &RowGroup) -> Result<()> {
+        if self.turns.is_sound() && self.prepare_writer(table, group.rows())? {
+            let chunks: Vec<_> = sources
+                .iter()
+                .map(|source| source.map(|index| group.metadata().column(index)))
+                .collect();
+            self.writers[table].copy_row_group(&group.open()?, group.rows(), &chunks)?;
+        }
+        Ok(())
+    }
+
+    /// Counts rows that are about to be written. False if the task writes no files.
+    fn prepare_writer(&mut self, table: TableId, rows: usize) -> Result<bool> {
+        let family = &self.rows.family;
+        self.tally
+            .tables
+            .resize(family.tables().len().max(self.tally.tables.len()), Default::default());
+        self.tally.tables[table].1 += rows as u64;
+        let Some(folder) = self.rows.context.task.folder else { return Ok(false) };
+        let added = family.tables().iter().skip(self.writers.len());
+        self.writers.extend(added.map(|table| TableWriter::new(folder.join(&table.name))));
+        let writer = &mut self.writers[table];
+        for &column in family.tables()[table].columns.iter().skip(writer.column_count()) {
+            writer.add_column(family.column(column))?;
+        }
+        Ok(true)
+    }
+}
+
+/// A decoder's panic means damaged input.
+fn decoded<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
+    guarded(|| Ok(decode()))
+        .unwrap_or_else(|panic| Err(Error::input(format!("the file is damaged: {}", panic.cause))))
+}

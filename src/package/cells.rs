@@ -1,0 +1,115 @@
+//! The one column builder, which every format fills.
+
+use std::ops::Range;
+
+use arrow::array::{ArrayRef, Decimal128Array, UInt64Array};
+
+use crate::error::Result;
+use crate::schema::{ColumnType, Stored};
+
+/// The values of one column in one chunk. Nulls take no room and no time.
+#[derive(Debug, Clone)]
+pub struct Cells {
+    pub data_type: ColumnType,
+    /// The first row that has not been given a value, here or in a variant.
+    pub free_row: usize,
+    /// The row after the last value.
+    end: usize,
+    /// The runs of nulls before `end`.
+    gaps: Vec<Range<usize>>,
+    /// Each value, or where it starts in `bytes`.
+    pub(super) words: Vec<u64>,
+    /// Values of varying length, each after its length, as in a plain Parquet page.
+    pub(super) bytes: Vec<u8>,
+    /// The array that the words of a nested column point into.
+    pub nested: Option<ArrayRef>,
+}
+
+impl Cells {
+    pub fn new(data_type: ColumnType) -> Self {
+        let (gaps, words, bytes) = Default::default();
+        Self { data_type, free_row: 0, end: 0, gaps, words, bytes, nested: None }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, row: usize, value: Stored) {
+        if row != self.end {
+            self.gaps.push(self.end..row);
+        }
+        (self.end, self.free_row) = (row + 1, row + 1);
+        match value {
+            Stored::Word(word) => self.words.push(word),
+            Stored::Bytes(bytes) => {
+                self.words.push(self.bytes.len() as u64);
+                self.bytes.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
+                self.bytes.extend_from_slice(bytes);
+            }
+        }
+    }
+
+    /// The value of `row`, which must be the newest row.
+    pub fn value_of(&self, row: usize) -> Option<Stored<'_>> {
+        let &last = self.words.last().filter(|_| self.end == row + 1)?;
+        Some(if self.bytes.is_empty() {
+            Stored::Word(last)
+        } else {
+            Stored::Bytes(bytes_at(&self.bytes, last))
+        })
+    }
+
+    pub fn clear(&mut self) {
+        (self.end, self.free_row, self.nested) = (0, 0, None);
+        self.gaps.clear();
+        self.words.clear();
+        self.bytes.clear();
+    }
+
+    /// Forgets every row from `rows` on.
+    pub fn truncate(&mut self, rows: usize) {
+        self.free_row = self.free_row.min(rows);
+        while self.end > rows {
+            if let Some(start) = self.words.pop().filter(|_| !self.bytes.is_empty()) {
+                self.bytes.truncate(start as usize);
+            }
+            self.end -= 1;
+            if let Some(gap) = self.gaps.pop_if(|gap| gap.end == self.end) {
+                self.end = gap.start;
+            }
+        }
+    }
+
+    /// The column's `rows` rows as pairs: so many values, then so many nulls.
+    pub(super) fn runs(&self, rows: usize) -> impl Iterator<Item = (usize, usize)> {
+        let mut start = 0;
+        self.gaps.iter().cloned().chain([self.end..rows]).map(move |gap| {
+            let values = gap.start - std::mem::replace(&mut start, gap.end);
+            (values, gap.len())
+        })
+    }
+
+    /// A nested or wide decimal column as an array. Other types never take this way.
+    pub(super) fn to_array(&self, rows: usize) -> Result<ArrayRef> {
+        let mut words = self.words.iter().copied();
+        let mut spaced = Vec::with_capacity(rows);
+        for (values, nulls) in self.runs(rows) {
+            spaced.extend(words.by_ref().take(values).map(Some));
+            spaced.resize(spaced.len() + nulls, None);
+        }
+        if let Some(nested) = &self.nested {
+            return Ok(arrow::compute::take(nested, &UInt64Array::from(spaced), None)?);
+        }
+        let decimal = |start| bytes_at(&self.bytes, start).try_into().ok().map(i128::from_le_bytes);
+        let decimals: Decimal128Array =
+            spaced.into_iter().map(|start| start.and_then(decimal)).collect();
+        Ok(std::sync::Arc::new(decimals.with_data_type(self.data_type.to_arrow())))
+    }
+}
+
+/// The value whose length stands at `start`.
+#[inline(always)]
+pub(super) fn bytes_at(plain: &[u8], start: u64) -> &[u8] {
+    match plain[start as usize..].split_first_chunk() {
+        Some((length, rest)) => &rest[..u32::from_le_bytes(*length) as usize],
+        None => &[],
+    }
+}

@@ -1,0 +1,91 @@
+//! Load packages: the final Parquet files of one run, and the manifest that lists them.
+
+mod cells;
+mod dictionary;
+mod encoder;
+mod file;
+mod stats;
+mod writer;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+pub use cells::Cells;
+pub use stats::FileStats;
+pub use writer::{TableWriter, can_copy};
+
+use crate::error::{Error, Result};
+use crate::job::WriteDisposition;
+use crate::schema::Column;
+use crate::source::LedgerChanges;
+
+pub const FORMAT_VERSION: u32 = 1;
+
+/// The manifest. Stored in the destination, it is the package's seal.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Package {
+    pub format_version: u32,
+    pub job: String,
+    /// Counts the job's packages in one dataset, from 1.
+    pub number: u64,
+    pub load_id: String,
+    pub created_at: DateTime<Utc>,
+    pub source: String,
+    pub resources: Vec<ResourceLoad>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ResourceLoad {
+    /// The name of its root table.
+    pub name: String,
+    pub glob: String,
+    pub write_disposition: WriteDisposition,
+    pub ledger: LedgerChanges,
+    /// In the order of their commits: children before their parents.
+    pub tables: Vec<TableLoad>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TableLoad {
+    pub name: String,
+    pub columns: Vec<Column>,
+    pub files: Vec<DataFile>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DataFile {
+    /// The same in the staging folder and in the table's folder.
+    pub name: String,
+    pub size: u64,
+    pub stats: FileStats,
+}
+
+impl Package {
+    pub fn from_json(json: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format_version: u32,
+        }
+        match serde_json::from_slice::<Versioned>(json)?.format_version {
+            FORMAT_VERSION => Ok(serde_json::from_slice(json)?),
+            version => Err(Error::system(format!(
+                "the package has format {version}, from a newer freshet"
+            ))
+            .with_hint("upgrade freshet")),
+        }
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = &TableLoad> {
+        self.resources.iter().flat_map(|resource| &resource.tables)
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = (&str, &DataFile)> {
+        self.tables().flat_map(|table| table.files.iter().map(|file| (table.name.as_str(), file)))
+    }
+}
+
+impl TableLoad {
+    pub fn rows(&self) -> u64 {
+        self.files.iter().map(|file| file.stats.num_records).sum()
+    }
+}

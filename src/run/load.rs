@@ -1,0 +1,155 @@
+//! Seals a staged package, and commits a sealed one to its tables.
+
+use chrono::Utc;
+
+use super::{Interval, Run, TableReport, failpoint};
+use crate::destination::Outcome;
+use crate::error::Result;
+use crate::format::Input;
+use crate::job::{Format, Hint, Resource, ResourceKeys};
+use crate::normalize::{Task, normalize};
+use crate::package::{Package, TableLoad};
+use crate::schema::{ColumnType, TableSchema};
+use crate::storage::remove_folder;
+
+impl Run<'_> {
+    /// False if another copy of the job took the number, in which case the package is gone.
+    pub(super) fn seal(&mut self, package: &Package) -> Result<bool> {
+        let folder = self.folder_of(package);
+        let claim = || {
+            package
+                .tables()
+                .try_for_each(|table| self.destination.upload(table, &folder.join(&table.name)))?;
+            failpoint("uploaded");
+            self.destination.seals().claim(package)
+        };
+        let is_sealed = claim().map_err(|error| {
+            error
+                .with_outcome("The rows are kept in the state folder, and the next run loads them.")
+        })?;
+        failpoint("sealed");
+        match is_sealed {
+            true => self.pipeline.mark_sealed(package)?,
+            false => self.discard(package)?,
+        }
+        Ok(is_sealed)
+    }
+
+    pub(super) fn discard(&self, package: &Package) -> Result<()> {
+        package.tables().try_for_each(|table| self.destination.discard(table))?;
+        self.pipeline.forget_staged()?;
+        remove_folder(&self.folder_of(package))
+    }
+
+    pub(super) fn load(&mut self, package: &Package) -> Result<()> {
+        self.commit_tables(package).map_err(|error| {
+            error.with_outcome(format!(
+                "Package {} is sealed, and the next run finishes it before it reads anything new.",
+                package.number
+            ))
+        })?;
+        self.pipeline.mark_loaded()?;
+        remove_folder(&self.folder_of(package))
+    }
+
+    fn commit_tables(&mut self, package: &Package) -> Result<()> {
+        for resource in &package.resources {
+            for sealed in &resource.tables {
+                let (started, mut table) = (Utc::now(), sealed.clone());
+                loop {
+                    match self.destination.commit(package, &table, resource.write_disposition)? {
+                        Outcome::Mismatch(stored) => table = self.refit(package, sealed, stored)?,
+                        Outcome::AlreadyThere => break,
+                        Outcome::Committed(commit) => {
+                            let (url, mode) =
+                                (self.destination.url(&table.name)?, resource.write_disposition);
+                            self.report.tables.push(TableReport::committed(
+                                &table,
+                                url,
+                                mode,
+                                commit,
+                                Interval::since(started),
+                            ));
+                            break;
+                        }
+                    }
+                }
+                failpoint("committed");
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes a table's sealed files again for the types that another writer gave it.
+    /// Values are converted, or go to variants, as they would have in a later run.
+    fn refit(
+        &self,
+        package: &Package,
+        table: &TableLoad,
+        mut stored: TableSchema,
+    ) -> Result<TableLoad> {
+        let mut resource = Resource::new(
+            "refit",
+            ResourceKeys { glob: Some("*".to_owned()), ..Default::default() },
+        )?;
+        resource.table.clone_from(&table.name);
+        // Parquet gives JSON back as text, so those columns pass as text and get their type again.
+        let is_json = |name: &str| {
+            table.columns.iter().any(|own| own.name == name && own.data_type == ColumnType::Json)
+        };
+        for column in stored
+            .columns
+            .iter_mut()
+            .filter(|column| column.data_type == ColumnType::Json && is_json(&column.name))
+        {
+            column.data_type = ColumnType::Text;
+        }
+        let missing = table.columns.iter().filter(|own| {
+            stored.columns.iter().all(|column| !column.name.eq_ignore_ascii_case(&own.name))
+        });
+        let as_read = |data_type: &ColumnType| {
+            Some(ColumnType::from_arrow(&data_type.to_arrow(), &str::to_owned))
+        };
+        resource.hints = missing
+            .map(|own| Hint {
+                column: own.name.clone(),
+                data_type: as_read(&own.data_type),
+                nullable: true,
+            })
+            .collect();
+        let mut inputs = Vec::new();
+        for file in &table.files {
+            let path = self.destination.fetch(&table.name, file)?;
+            inputs.push(Input {
+                name: file.name.clone(),
+                path,
+                format: Format::Parquet,
+                size: file.size,
+                loaded: 0,
+            });
+        }
+        let folder = self.folder_of(package).join("_freshet_refit");
+        let normalized = normalize(&Task {
+            resource: &resource,
+            inputs: &inputs,
+            stored: &[stored],
+            other_roots: &[],
+            load_id: &package.load_id,
+            folder: Some(&folder),
+            is_normalized: true,
+            tuning: self.options.tuning,
+            progress: self.progress,
+        })?;
+        let mut refitted =
+            normalized.tables.into_iter().next().map_or_else(|| table.clone(), |(table, _)| table);
+        for column in refitted
+            .columns
+            .iter_mut()
+            .filter(|column| column.data_type == ColumnType::Text && is_json(&column.name))
+        {
+            column.data_type = ColumnType::Json;
+        }
+        self.destination.upload(&refitted, &folder.join(&table.name))?;
+        Ok(refitted)
+    }
+}

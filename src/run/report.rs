@@ -1,0 +1,214 @@
+//! The one record of a run. The receipt, `--json`, `status` and the trace are all made from it.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::destination::{Commit, StoredTable};
+use crate::error::{Error, Result};
+use crate::format::Input;
+use crate::job::WriteDisposition;
+use crate::package::TableLoad;
+use crate::schema::Column;
+
+/// The seal lists every file; a report stays small.
+const MAX_LISTED: usize = 100;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Report {
+    pub job: String,
+    pub run_id: String,
+    pub trigger: Cause,
+    pub status: RunStatus,
+    #[serde(flatten)]
+    pub time: Interval,
+    pub source: String,
+    pub package: Option<u64>,
+    pub load_id: Option<String>,
+    pub resources: Vec<ResourceReport>,
+    pub tables: Vec<TableReport>,
+    pub notes: Vec<String>,
+    pub error: Option<Error>,
+    /// Some files were left for a later run.
+    #[serde(skip)]
+    pub is_waiting: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    #[default]
+    Manual,
+    Cron,
+    Watch,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunStatus {
+    Loaded,
+    UpToDate,
+    DryRun,
+    Failed,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Interval {
+    pub started_at: DateTime<Utc>,
+    pub ended_at: DateTime<Utc>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ResourceReport {
+    pub name: String,
+    pub file_count: usize,
+    pub bytes: u64,
+    pub files: Vec<String>,
+    #[serde(flatten)]
+    pub time: Interval,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TableReport {
+    pub name: String,
+    pub url: String,
+    pub write_disposition: WriteDisposition,
+    pub rows: u64,
+    pub bytes: u64,
+    /// The Delta version that the run made, or in a dry run would make.
+    pub version: u64,
+    pub added_columns: Vec<ColumnReport>,
+    pub attempts: u32,
+    #[serde(flatten)]
+    pub time: Interval,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ColumnReport {
+    pub name: String,
+    pub data_type: String,
+}
+
+impl Report {
+    pub(super) fn start(job: &str, trigger: Cause) -> Self {
+        let (source, package, load_id, resources, tables, notes, error) = Default::default();
+        Self {
+            job: job.to_owned(),
+            run_id: uuid::Uuid::now_v7().to_string(),
+            trigger,
+            status: RunStatus::Failed,
+            time: Interval::since(Utc::now()),
+            source,
+            package,
+            load_id,
+            resources,
+            tables,
+            notes,
+            error,
+            is_waiting: false,
+        }
+    }
+
+    pub(super) fn end(&mut self, outcome: Result<()>, is_dry: bool) {
+        self.time.ended_at = Utc::now();
+        self.tables.sort_by(|a, b| a.name.cmp(&b.name));
+        self.error = outcome.err();
+        self.status = match self.error {
+            Some(_) => RunStatus::Failed,
+            None if is_dry => RunStatus::DryRun,
+            None if self.tables.is_empty() && self.resources.is_empty() => RunStatus::UpToDate,
+            None => RunStatus::Loaded,
+        };
+    }
+
+    pub(super) fn add_notes(&mut self, notes: Vec<String>) {
+        let left_out = notes.len().saturating_sub(MAX_LISTED);
+        for note in notes.into_iter().take(MAX_LISTED) {
+            if !self.notes.contains(&note) {
+                self.notes.push(note);
+            }
+        }
+        self.notes.extend((left_out > 0).then(|| format!("and {left_out} more notes")));
+    }
+
+    /// False for a look at a watched folder that found nothing.
+    pub fn is_news(&self) -> bool {
+        self.trigger != Cause::Watch || self.status != RunStatus::UpToDate || !self.notes.is_empty()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.tables.iter().map(|table| table.rows).sum()
+    }
+}
+
+impl Interval {
+    pub(super) fn since(started_at: DateTime<Utc>) -> Self {
+        Self { started_at, ended_at: Utc::now() }
+    }
+
+    pub fn seconds(&self) -> f64 {
+        (self.ended_at - self.started_at).as_seconds_f64()
+    }
+}
+
+impl ResourceReport {
+    pub(super) fn new(name: &str, inputs: &[Input], time: Interval) -> Self {
+        let bytes = inputs.iter().map(|input| input.size.saturating_sub(input.loaded)).sum();
+        let files = inputs.iter().take(MAX_LISTED).map(|input| input.name.clone()).collect();
+        Self { name: name.to_owned(), file_count: inputs.len(), bytes, files, time }
+    }
+}
+
+impl TableReport {
+    pub(super) fn committed(
+        table: &TableLoad,
+        url: String,
+        write_disposition: WriteDisposition,
+        commit: Commit,
+        time: Interval,
+    ) -> Self {
+        Self {
+            name: table.name.clone(),
+            url,
+            write_disposition,
+            rows: table.rows(),
+            bytes: table.files.iter().map(|file| file.size).sum(),
+            version: commit.version,
+            added_columns: commit.added.iter().map(ColumnReport::from).collect(),
+            attempts: commit.attempts,
+            time,
+        }
+    }
+
+    pub(super) fn foreseen(
+        table: &TableLoad,
+        rows: u64,
+        url: String,
+        mode: WriteDisposition,
+        stored: Option<&StoredTable>,
+    ) -> Self {
+        let is_new =
+            |column: &&Column| stored.is_none_or(|stored| !stored.schema.columns.contains(column));
+        let added = table.columns.iter().filter(is_new).cloned().collect();
+        let commit =
+            Commit { version: stored.map_or(0, |stored| stored.version + 1), added, attempts: 0 };
+        Self { rows, ..Self::committed(table, url, mode, commit, Interval::since(Utc::now())) }
+    }
+}
+
+impl From<&Column> for ColumnReport {
+    fn from(column: &Column) -> Self {
+        Self { name: column.name.clone(), data_type: column.data_type.to_string() }
+    }
+}
+
+impl std::fmt::Display for Cause {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl std::fmt::Display for RunStatus {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}

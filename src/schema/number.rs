@@ -1,0 +1,148 @@
+//! Numbers in text. Only JSON's spelling counts, so `007` and `0x1F` are not numbers.
+
+/// Up to here a double holds every integer.
+const EXACT_IN_DOUBLE: u64 = 1 << 53;
+
+const POWERS_OF_TEN: [f64; 16] =
+    [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Number {
+    Int(i64),
+    Double(f64),
+}
+
+#[inline]
+pub fn is_exact_in_double(int: i64) -> bool {
+    int.unsigned_abs() <= EXACT_IN_DOUBLE
+}
+
+/// Reads a JSON number, or with `bare_point` also one like `.5`.
+/// An integer past 64 bits and a number past the range of a double give `None`.
+#[inline(always)]
+pub fn parse(text: &str, bare_point: bool) -> Option<Number> {
+    let (number, length) = parse_start(text.as_bytes(), bare_point)?;
+    (length == text.len()).then_some(number)
+}
+
+/// Reads the number at the start of `bytes`, and says how long it is.
+#[inline(always)]
+pub fn parse_start(bytes: &[u8], bare_point: bool) -> Option<(Number, usize)> {
+    let negative = *bytes.first()? == b'-';
+    let start = usize::from(negative);
+    let mut magnitude = 0;
+    let point = read_digits(bytes, start, &mut magnitude);
+    let whole_digits = point - start;
+    if whole_digits > 1 && bytes[start] == b'0' {
+        return None;
+    }
+    let mut end = point;
+    if bytes.get(point) == Some(&b'.') && (whole_digits > 0 || bare_point) {
+        end = read_digits(bytes, point + 1, &mut magnitude);
+        if end == point + 1 {
+            return None;
+        }
+    } else if whole_digits == 0 {
+        return None;
+    }
+    let has_exponent = matches!(bytes.get(end), Some(b'e' | b'E'));
+    if end == point && !has_exponent {
+        let int = if negative { -i128::from(magnitude) } else { i128::from(magnitude) };
+        return Some((Number::Int(i64::try_from(int).ok().filter(|_| whole_digits < 20)?), end));
+    }
+    if has_exponent || end - start > POWERS_OF_TEN.len() {
+        return parse_long_double(bytes);
+    }
+    // Both operands are exact, so the quotient is correctly rounded.
+    let double = magnitude as i64 as f64 / POWERS_OF_TEN[end - point - 1];
+    Some((Number::Double(if negative { -double } else { double }), end))
+}
+
+#[inline(always)]
+fn read_digits(bytes: &[u8], mut at: usize, magnitude: &mut u64) -> usize {
+    while let Some(digit @ 0..10) = bytes.get(at).map(|byte| byte.wrapping_sub(b'0')) {
+        *magnitude = magnitude.wrapping_mul(10).wrapping_add(digit.into());
+        at += 1;
+    }
+    at
+}
+
+fn parse_long_double(bytes: &[u8]) -> Option<(Number, usize)> {
+    let (double, length) = fast_float2::parse_partial::<f64, _>(bytes).ok()?;
+    let mut mantissa = bytes[..length].iter().take_while(|byte| !matches!(byte, b'e' | b'E'));
+    let underflowed = double == 0.0 && mantissa.any(|byte| matches!(byte, b'1'..=b'9'));
+    (double.is_finite() && !underflowed).then_some((Number::Double(double), length))
+}
+
+/// The unscaled value of a number whose digits fit a decimal type without rounding.
+pub fn parse_decimal(text: &str, precision: u8, scale: u8, bare_point: bool) -> Option<i128> {
+    let (mantissa, exponent) = match text.split_once(['e', 'E']) {
+        Some((mantissa, exponent)) => (mantissa, exponent.parse::<i16>().ok()?),
+        None => (text, 0),
+    };
+    let unsigned = mantissa.strip_prefix('-').unwrap_or(mantissa);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
+    let well_formed = match whole.as_bytes() {
+        [] => bare_point && !unsigned.is_empty(),
+        [b'0', _, ..] => false,
+        _ => true,
+    };
+    if !well_formed || fraction.is_empty() {
+        return None;
+    }
+    let fraction = fraction.trim_end_matches('0');
+    let digits = whole.chars().chain(fraction.chars()).try_fold(0i128, |sum, digit| {
+        sum.checked_mul(10)?.checked_add(digit.to_digit(10)?.into())
+    })?;
+    let shift = i64::from(scale) + i64::from(exponent) - fraction.len() as i64;
+    let factor = 10i128.checked_pow(shift.unsigned_abs().try_into().ok()?)?;
+    let unscaled = match shift {
+        0.. => digits.checked_mul(factor)?,
+        _ => (digits % factor == 0).then_some(digits / factor)?,
+    };
+    let sign = if mantissa.starts_with('-') { -1 } else { 1 };
+    (unscaled < 10i128.pow(precision.into())).then_some(sign * unscaled)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_agree_with_the_json_grammar_and_the_standard_library() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let alphabet = b"00112345678999..--e+";
+        for _ in 0..200_000 {
+            let text: String =
+                (0..random.usize(1..22)).map(|_| alphabet[random.usize(..20)] as char).collect();
+            let is_json = serde_json::from_str::<&serde_json::value::RawValue>(&text).is_ok();
+            let is_zero = !text.split('e').next().unwrap().contains(|c| ('1'..='9').contains(&c));
+            let expected = match (is_json, text.contains(['.', 'e'])) {
+                (false, _) => None,
+                (true, false) => text.parse().ok().map(Number::Int),
+                (true, true) => Some(text.parse::<f64>().unwrap())
+                    .filter(|double| double.is_finite() && (*double != 0.0 || is_zero))
+                    .map(Number::Double),
+            };
+            assert_eq!(parse(&text, false), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn decimals_are_exact_or_nothing() {
+        for (text, unscaled) in [
+            ("12.5", Some(1250)),
+            ("-0.070", Some(-7)),
+            ("1200e-4", Some(12)),
+            ("1e2", Some(10000)),
+            ("1e3", None),
+            ("1.005", None),
+            ("01", None),
+            (".5", None),
+            ("1.", None),
+            ("-", None),
+        ] {
+            assert_eq!(parse_decimal(text, 5, 2, false), unscaled, "{text}");
+        }
+    }
+}

@@ -1,0 +1,314 @@
+//! Files on a local disk as a source.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use foldhash::HashSet;
+
+use super::changes::{Change, Judge};
+use super::listing::{self, Listed};
+use super::{Plan, PlanOptions, Source};
+use crate::error::{At, Error, Kind, Result};
+use crate::format::{Digest, Input};
+use crate::job::{Format, Resource, SourceConfig, WriteDisposition};
+use crate::state::{FileRecord, Ledger, LedgerChanges, Stamp};
+
+/// How long a file whose last line has no line end must be still before it is read.
+const OPEN_LINE_WAIT: Duration = Duration::from_secs(1);
+
+pub struct Filesystem {
+    pub config: SourceConfig,
+    pub own_folders: Vec<PathBuf>,
+}
+
+#[derive(Default)]
+struct FilePlan {
+    inputs: Vec<Input>,
+    /// For each input: its stamp, and the first record of what was loaded from it before.
+    origins: Vec<(Stamp, Option<u64>)>,
+    changes: LedgerChanges,
+    is_due: bool,
+    is_waiting: bool,
+    is_piped: bool,
+    notes: Vec<String>,
+}
+
+impl Source for Filesystem {
+    fn url(&self) -> String {
+        match &self.config {
+            SourceConfig::Folder(root) => {
+                url::Url::from_file_path(root).map(String::from).unwrap_or_default()
+            }
+            SourceConfig::Files(_) => "file:".to_owned(),
+            SourceConfig::Piped(_) => "stdin:".to_owned(),
+        }
+    }
+
+    fn check(&self, resource: &Resource) -> Result<String> {
+        self.require_folder()?;
+        let files = self.list(resource)?;
+        files.iter().try_for_each(|file| input_of(file, resource).map(drop))?;
+        Ok(format!("{} file(s) match {}", files.len(), resource.glob))
+    }
+
+    fn plan(
+        &self,
+        resource: &Resource,
+        ledger: &Ledger,
+        options: PlanOptions,
+    ) -> Result<Box<dyn Plan>> {
+        let mut plan = FilePlan {
+            is_piped: matches!(self.config, SourceConfig::Piped(_)),
+            ..FilePlan::default()
+        };
+        let files = self.list(resource)?;
+        match resource.write_disposition {
+            WriteDisposition::Append => {
+                self.require_folder()?;
+                plan.add_new(files, self.root(), resource, ledger, options)?;
+            }
+            WriteDisposition::Replace => plan.add_all(files, resource, ledger, options)?,
+        }
+        Ok(Box::new(plan))
+    }
+}
+
+impl Filesystem {
+    fn root(&self) -> &Path {
+        match &self.config {
+            SourceConfig::Folder(root) => root,
+            SourceConfig::Files(_) | SourceConfig::Piped(_) => Path::new("/"),
+        }
+    }
+
+    fn require_folder(&self) -> Result<()> {
+        std::fs::read_dir(self.root()).map(drop).map_err(|error| {
+            Error::system(format!(
+                "cannot read the source folder {}: {error}",
+                self.root().display()
+            ))
+            .with_hint(
+                "the source's `url` names a folder, and each resource's `glob` the files in it",
+            )
+        })
+    }
+
+    fn list(&self, resource: &Resource) -> Result<Vec<Listed>> {
+        let named = |name: String, path: &PathBuf| {
+            let stamp = listing::stamp(path)?
+                .ok_or_else(|| Error::input("there is no such file").at(&name))?;
+            Ok(Listed { name, path: path.clone(), stamp })
+        };
+        match &self.config {
+            SourceConfig::Folder(root) => listing::list(root, resource, &self.own_folders),
+            SourceConfig::Files(paths) => {
+                let mut found =
+                    paths.iter().filter(|path| !path.is_dir()).cloned().collect::<BTreeSet<_>>();
+                for folder in paths.iter().filter(|path| path.is_dir()) {
+                    let files = listing::list(folder, resource, &self.own_folders)?
+                        .into_iter()
+                        .map(|file| file.path);
+                    // Spark leaves markers such as `_SUCCESS` beside its files.
+                    found.extend(
+                        files.filter(|path| {
+                            !path.file_name().is_some_and(|name| name == "_SUCCESS")
+                        }),
+                    );
+                }
+                found.iter().map(|path| named(path.display().to_string(), path)).collect()
+            }
+            SourceConfig::Piped(path) => Ok(vec![named("standard input".to_owned(), path)?]),
+        }
+    }
+}
+
+impl FilePlan {
+    fn add_new(
+        &mut self,
+        files: Vec<Listed>,
+        root: &Path,
+        resource: &Resource,
+        ledger: &Ledger,
+        options: PlanOptions,
+    ) -> Result<()> {
+        let mut changed = Vec::new();
+        for file in files {
+            match ledger.get(&file.name)? {
+                Some(own) if own.stamp == file.stamp => {}
+                own => changed.push((input_of(&file, resource)?, file, own)),
+            }
+        }
+        let mut judge = Judge { root, resource, ledger, vacated: HashSet::default() };
+        for (input, file, own) in changed {
+            if !self.is_complete(&file, &input, options)? {
+                continue;
+            }
+            match judge.judge(&file, &input, own)? {
+                Change::New => self.read(input, file.stamp, None),
+                Change::Grown(loaded) => self.read(
+                    Input { loaded: loaded.length, ..input },
+                    file.stamp,
+                    loaded.first_record,
+                ),
+                Change::Known(digest) => {
+                    self.changes.files.push(record(file.name, file.stamp, digest))
+                }
+                Change::Skipped(digest) => {
+                    self.notes
+                        .push(format!("{}: changed after it was loaded, and skipped", file.name));
+                    self.changes.files.push(record(file.name, file.stamp, digest));
+                }
+            }
+        }
+        self.changes.forgotten = judge.vacated.into_iter().collect();
+        self.is_due = !self.inputs.is_empty();
+        Ok(())
+    }
+
+    fn add_all(
+        &mut self,
+        files: Vec<Listed>,
+        resource: &Resource,
+        ledger: &Ledger,
+        options: PlanOptions,
+    ) -> Result<()> {
+        let names: HashSet<&str> = files.iter().map(|file| file.name.as_str()).collect();
+        let mut gone = ledger.names()?;
+        gone.retain(|name| !names.contains(name.as_str()));
+        let mut is_same = options.only_if_changed && gone.is_empty();
+        for file in &files {
+            is_same = is_same && ledger.get(&file.name)?.is_some_and(|own| own.stamp == file.stamp);
+        }
+        if is_same {
+            return Ok(());
+        }
+        if files.is_empty() && !resource.allow_empty {
+            return Err(Error::input(format!("no file matches {}, so `replace` would empty `{}`", resource.glob, resource.table))
+                .with_hint("check that the source folder is there; to let the table be emptied, set allow_empty = true"));
+        }
+        for file in files {
+            let input = input_of(&file, resource)?;
+            if !self.is_complete(&file, &input, options)? {
+                // Part of a snapshot never passes for the whole.
+                (self.inputs, self.origins) = Default::default();
+                return Ok(());
+            }
+            self.read(input, file.stamp, None);
+        }
+        (self.changes.forgotten, self.is_due) = (gone, true);
+        Ok(())
+    }
+
+    fn read(&mut self, input: Input, stamp: Stamp, first_record: Option<u64>) {
+        self.inputs.push(input);
+        self.origins.push((stamp, first_record));
+    }
+
+    /// Whether the file's writer seems to be done. If not, it is left for a later run.
+    fn is_complete(&mut self, file: &Listed, input: &Input, options: PlanOptions) -> Result<bool> {
+        let age = file.stamp.age();
+        if age.is_some_and(|age| age < options.settle) {
+            self.is_waiting = true;
+            return Ok(false);
+        }
+        let wait = OPEN_LINE_WAIT.saturating_sub(age.unwrap_or_default());
+        if wait.is_zero()
+            || self.is_piped
+            || !input.format.grows_by_lines()
+            || ends_with_line_end(input).at(&file.name)?
+        {
+            return Ok(true);
+        }
+        std::thread::sleep(wait);
+        if listing::stamp(&file.path)?.as_ref() != Some(&file.stamp) {
+            return Err(still_written(&file.name));
+        }
+        Ok(true)
+    }
+}
+
+impl Plan for FilePlan {
+    fn inputs(&self) -> &[Input] {
+        &self.inputs
+    }
+
+    fn is_due(&self) -> bool {
+        self.is_due
+    }
+
+    fn has_decisions(&self) -> bool {
+        !self.changes.forgotten.is_empty() || !self.notes.is_empty()
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.is_waiting
+    }
+
+    fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    fn confirm(&self, was_read: bool) -> Result<()> {
+        for (input, (before, _)) in self.inputs.iter().zip(&self.origins) {
+            let is_intact = listing::stamp(&input.path)?.is_some_and(|now| {
+                let is_same = (now.size, now.modified) == (before.size, before.modified);
+                // Lines that a log gains meanwhile are for the next run.
+                let has_grown = was_read && input.format.grows_by_lines() && now.size > before.size;
+                now.identity == before.identity
+                    && (is_same || has_grown && ends_with_line_end(input).unwrap_or(false))
+            });
+            if !is_intact {
+                return Err(still_written(&input.name));
+            }
+        }
+        Ok(())
+    }
+
+    fn ledger_changes(&self, digests: Vec<Digest>) -> LedgerChanges {
+        let mut changes = self.changes.clone();
+        let read = self.inputs.iter().zip(&self.origins).zip(digests).filter(|_| !self.is_piped);
+        changes.files.extend(read.map(|((input, (stamp, first_record)), digest)| {
+            let digest = Digest { first_record: first_record.or(digest.first_record), ..digest };
+            record(input.name.clone(), stamp.clone(), digest)
+        }));
+        changes
+    }
+}
+
+fn record(name: String, mut stamp: Stamp, digest: Digest) -> FileRecord {
+    // Where times are whole seconds, a second write can leave the stamp as it is.
+    if stamp.changed % 1_000_000_000 == 0 && stamp.age().is_none_or(|age| age.as_secs() < 3) {
+        stamp.changed = 0;
+    }
+    FileRecord { name, stamp, digest }
+}
+
+fn input_of(file: &Listed, resource: &Resource) -> Result<Input> {
+    let format = resource.format.or_else(|| Format::of_path(&file.path)).ok_or_else(|| {
+        Error::input("the name does not say which format this is")
+            .at(&file.name)
+            .with_hint("narrow the `glob`, or set `format` to jsonl, json, csv, tsv or parquet")
+    })?;
+    Ok(Input {
+        name: file.name.clone(),
+        path: file.path.clone(),
+        format,
+        size: file.stamp.size,
+        loaded: 0,
+    })
+}
+
+fn ends_with_line_end(input: &Input) -> std::io::Result<bool> {
+    let mut end = vec![0; input.size.min(2) as usize];
+    File::open(&input.path)?.read_exact_at(&mut end, input.size - input.size.min(2))?;
+    // In UTF-16 a zero byte may follow.
+    Ok(matches!(end[..], [] | [.., b'\n' | b'\r'] | [b'\n' | b'\r', 0]))
+}
+
+fn still_written(name: &str) -> Error {
+    Error::new(Kind::Raced, format!("{name} is still being written"))
+        .with_hint("run again when it is complete; writers are safest if they rename a finished file into place")
+}

@@ -1,0 +1,97 @@
+//! Finds the files that match a resource.
+
+use std::ffi::OsStr;
+use std::fs::Metadata;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use walkdir::{DirEntry, WalkDir};
+
+use crate::error::{At, Error, Result};
+use crate::job::Resource;
+use crate::state::Stamp;
+
+#[derive(Debug, Clone)]
+pub struct Listed {
+    pub name: String,
+    pub path: PathBuf,
+    pub stamp: Stamp,
+}
+
+/// Hidden files, Office's lock files, and downloads or copies that are under way.
+pub fn is_temporary(name: &OsStr) -> bool {
+    let name = name.as_encoded_bytes();
+    let endings: [&[u8]; 5] = [b".tmp", b".part", b".partial", b".filepart", b".crdownload"];
+    name.starts_with(b".")
+        || name.starts_with(b"~$")
+        || endings.iter().any(|ending| name.ends_with(ending))
+}
+
+/// The files under `root` that match, sorted by name. Names are relative to `root`.
+pub fn list(root: &Path, resource: &Resource, own_folders: &[PathBuf]) -> Result<Vec<Listed>> {
+    let parts: Vec<&str> = resource.glob.split('/').collect();
+    let literal = parts[..parts.len() - 1]
+        .iter()
+        .take_while(|part| !part.contains(['*', '?', '[', '{', '\\']));
+    let start: PathBuf = root.join(literal.clone().collect::<PathBuf>());
+    let depth =
+        if resource.glob.contains("**") { usize::MAX } else { parts.len() - literal.count() };
+    let is_wanted = |entry: &DirEntry| {
+        let is_named = parts.iter().any(|part| entry.file_name() == *part);
+        // Spark keeps unfinished output in `_temporary`.
+        let is_skipped = is_temporary(entry.file_name()) || entry.file_name() == "_temporary";
+        let is_ours =
+            entry.file_type().is_dir() && own_folders.iter().any(|own| own == entry.path());
+        entry.depth() == 0 || is_named || !(is_skipped || is_ours)
+    };
+    let mut files = Vec::new();
+    for entry in
+        WalkDir::new(start).follow_links(true).max_depth(depth).into_iter().filter_entry(is_wanted)
+    {
+        let entry = match entry {
+            Err(error)
+                if error.io_error().is_none_or(|error| error.kind() == ErrorKind::NotFound) =>
+            {
+                continue;
+            }
+            entry => entry?,
+        };
+        let relative = entry.path().strip_prefix(root)?;
+        if entry.file_type().is_file() && resource.matcher.is_match(relative) {
+            let name = relative.to_str().ok_or_else(|| {
+                Error::input("the file's name is not UTF-8")
+                    .at(relative.display())
+                    .with_hint("rename the file")
+            })?;
+            files.extend(stamp(entry.path())?.map(|stamp| Listed {
+                name: name.to_owned(),
+                path: entry.path().to_owned(),
+                stamp,
+            }));
+        }
+    }
+    files.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(files)
+}
+
+/// None if the file is gone.
+pub fn stamp(path: &Path) -> Result<Option<Stamp>> {
+    match path.metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        metadata => Ok(Some(stamp_of(&metadata.at(path.display())?))),
+    }
+}
+
+fn stamp_of(metadata: &Metadata) -> Stamp {
+    let nanos =
+        |seconds: i64, nanos: i64| seconds.saturating_mul(1_000_000_000).saturating_add(nanos);
+    let born = metadata.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok());
+    Stamp {
+        size: metadata.len(),
+        modified: nanos(metadata.mtime(), metadata.mtime_nsec()),
+        changed: nanos(metadata.ctime(), metadata.ctime_nsec()),
+        identity: born.map(|born| format!("{}:{}", metadata.ino(), born.as_nanos())),
+    }
+}

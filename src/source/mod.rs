@@ -1,0 +1,69 @@
+//! Sources say what there is to read. The normaliser does the reading.
+
+mod changes;
+mod filesystem;
+mod listing;
+
+use std::path::Path;
+use std::time::Duration;
+
+pub use crate::state::{FileRecord, LedgerChanges, Stamp};
+pub use listing::is_temporary;
+
+use crate::error::Result;
+use crate::format::{Digest, Input};
+use crate::job::{Job, Resource};
+use crate::state::Ledger;
+
+pub trait Source {
+    /// Names the source in seals and traces. It never holds a secret.
+    fn url(&self) -> String;
+
+    /// Tries the connection, and says in a few words what the resource would find.
+    fn check(&self, resource: &Resource) -> Result<String>;
+
+    /// Works out what a run must read. It changes nothing, and may be called any number of times.
+    fn plan(
+        &self,
+        resource: &Resource,
+        ledger: &Ledger,
+        options: PlanOptions,
+    ) -> Result<Box<dyn Plan>>;
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct PlanOptions {
+    /// Leave files for later until they have been still for this long.
+    pub settle: Duration,
+    /// Let a `replace` pass if its files are those that it read last time.
+    pub only_if_changed: bool,
+}
+
+pub trait Plan {
+    /// In source order.
+    fn inputs(&self) -> &[Input];
+
+    /// Whether the resource's tables are to be written, even if there is no input.
+    fn is_due(&self) -> bool;
+
+    /// Whether it found a file renamed or skips one, which other hosts must learn of.
+    fn has_decisions(&self) -> bool;
+
+    /// Whether something was left for a later run, because it was still being written.
+    fn is_waiting(&self) -> bool;
+
+    fn notes(&self) -> &[String];
+
+    /// Fails with [`crate::error::Kind::Raced`] if an input changed while it was read.
+    fn confirm(&self, was_read: bool) -> Result<()>;
+
+    /// What the ledger must record, given a digest of each input.
+    fn ledger_changes(&self, digests: Vec<Digest>) -> LedgerChanges;
+}
+
+pub fn open(job: &Job, state: &Path) -> Box<dyn Source> {
+    Box::new(filesystem::Filesystem {
+        config: job.source.clone(),
+        own_folders: job.own_folders(state),
+    })
+}

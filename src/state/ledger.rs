@@ -1,0 +1,134 @@
+//! The ledger of loaded files.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use rusqlite::{Connection, OptionalExtension, Row, params};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::format::Digest;
+
+/// What the file system says of a file. While it stays the same, so does the content.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub size: u64,
+    /// In Unix nanoseconds.
+    pub modified: i64,
+    /// Moves with every write, even one that puts `modified` back.
+    pub changed: i64,
+    /// Follows a file through renames, where the file system can tell.
+    pub identity: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FileRecord {
+    pub name: String,
+    pub stamp: Stamp,
+    pub digest: Digest,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct LedgerChanges {
+    /// Removed before `files` are added.
+    pub forgotten: Vec<String>,
+    pub files: Vec<FileRecord>,
+}
+
+/// The files of one resource in one pipeline.
+pub struct Ledger<'a> {
+    pub(super) db: &'a Connection,
+    pub(super) pipeline: i64,
+    pub(super) resource: &'a str,
+}
+
+impl Stamp {
+    /// How long ago the file was written; none if its clock is ahead of ours.
+    pub fn age(&self) -> Option<Duration> {
+        SystemTime::now()
+            .duration_since(UNIX_EPOCH + Duration::from_nanos(self.modified.max(0) as u64))
+            .ok()
+    }
+}
+
+impl Ledger<'_> {
+    pub fn get(&self, name: &str) -> Result<Option<FileRecord>> {
+        let mut query = self.db.prepare_cached(
+            "SELECT * FROM files WHERE pipeline = ? AND resource = ? AND name = ?",
+        )?;
+        Ok(query.query_row(params![self.pipeline, self.resource, name], read_record).optional()?)
+    }
+
+    /// The loaded files that a file with this stamp may have been renamed from.
+    pub fn find_alike(&self, stamp: &Stamp) -> Result<Vec<FileRecord>> {
+        let mut query = self.db.prepare_cached(
+            "SELECT * FROM files INDEXED BY files_by_identity
+             WHERE identity = ?3 AND pipeline = ?1 AND resource = ?2 AND length > 0
+             UNION ALL
+             SELECT * FROM files INDEXED BY files_by_time
+             WHERE modified = ?4 AND size = ?5 AND pipeline = ?1 AND resource = ?2 AND length > 0",
+        )?;
+        let keys = params![
+            self.pipeline,
+            self.resource,
+            stamp.identity,
+            stamp.modified,
+            stamp.size as i64
+        ];
+        Ok(query.query_map(keys, read_record)?.collect::<Result<_, _>>()?)
+    }
+
+    pub fn names(&self) -> Result<Vec<String>> {
+        let mut query =
+            self.db.prepare_cached("SELECT name FROM files WHERE pipeline = ? AND resource = ?")?;
+        Ok(query
+            .query_map(params![self.pipeline, self.resource], |row| row.get(0))?
+            .collect::<Result<_, _>>()?)
+    }
+
+    /// The caller holds a transaction.
+    pub(super) fn apply(&self, changes: &LedgerChanges) -> Result<()> {
+        let mut forget = self
+            .db
+            .prepare_cached("DELETE FROM files WHERE pipeline = ? AND resource = ? AND name = ?")?;
+        for name in &changes.forgotten {
+            forget.execute(params![self.pipeline, self.resource, name])?;
+        }
+        let mut add = self
+            .db
+            .prepare_cached("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+        for FileRecord { name, stamp, digest } in &changes.files {
+            add.execute(params![
+                self.pipeline,
+                self.resource,
+                name,
+                stamp.size as i64,
+                stamp.modified,
+                stamp.changed,
+                stamp.identity,
+                digest.length as i64,
+                digest.hash,
+                digest.ends_mid_line,
+                digest.first_record.map(|hash| hash as i64),
+            ])?;
+        }
+        Ok(())
+    }
+}
+
+fn read_record(row: &Row) -> rusqlite::Result<FileRecord> {
+    Ok(FileRecord {
+        name: row.get(2)?,
+        stamp: Stamp {
+            size: row.get::<_, i64>(3)? as u64,
+            modified: row.get(4)?,
+            changed: row.get(5)?,
+            identity: row.get(6)?,
+        },
+        digest: Digest {
+            length: row.get::<_, i64>(7)? as u64,
+            hash: row.get(8)?,
+            ends_mid_line: row.get(9)?,
+            first_record: row.get::<_, Option<i64>>(10)?.map(|hash| hash as u64),
+        },
+    })
+}

@@ -1,0 +1,43 @@
+-- A job as it loads into one dataset.
+CREATE TABLE pipelines (
+    id INTEGER PRIMARY KEY,
+    job TEXT NOT NULL,
+    dataset_url TEXT NOT NULL,
+    UNIQUE (job, dataset_url)
+) STRICT;
+
+-- The newest sealed package of each pipeline, and a staged one after it.
+CREATE TABLE packages (
+    pipeline INTEGER NOT NULL REFERENCES pipelines,
+    number INTEGER NOT NULL,
+    load_id TEXT NOT NULL,
+    status TEXT NOT NULL CHECK (status IN ('staged', 'sealed', 'loaded')),
+    -- Only while it is staged; after that the seal holds it.
+    manifest TEXT,
+    PRIMARY KEY (pipeline, number)
+) STRICT;
+
+-- The ledger: which content has been loaded under which name.
+CREATE TABLE files (
+    pipeline INTEGER NOT NULL REFERENCES pipelines,
+    resource TEXT NOT NULL,
+    name TEXT NOT NULL,
+    size INTEGER NOT NULL,
+    modified INTEGER NOT NULL,
+    changed INTEGER NOT NULL,
+    identity TEXT,
+    length INTEGER NOT NULL,
+    hash TEXT NOT NULL,
+    ends_mid_line INTEGER NOT NULL,
+    first_record INTEGER,
+    PRIMARY KEY (pipeline, resource, name)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX files_by_time ON files (modified, size);
+CREATE INDEX files_by_identity ON files (identity);
+
+CREATE TABLE runs (
+    id INTEGER PRIMARY KEY,
+    job TEXT NOT NULL,
+    report TEXT NOT NULL
+) STRICT;
+CREATE INDEX runs_by_job ON runs (job, id);

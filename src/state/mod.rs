@@ -1,0 +1,96 @@
+//! The state folder: one SQLite database, staged packages and job locks.
+//!
+//! The destination's seals are the truth, and the database mirrors them. So a lost write to it
+//! costs a catch-up, never a row.
+
+mod ledger;
+mod packages;
+mod runs;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::{Connection, TransactionBehavior};
+
+pub use ledger::{FileRecord, Ledger, LedgerChanges, Stamp};
+pub use packages::{PackageRow, Pipeline, Status};
+
+use crate::error::{At, Error, Result};
+
+const DATABASE: &str = "freshet.db";
+
+/// Step n takes the schema from version n to n + 1. A released step never changes.
+const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
+
+pub struct State {
+    folder: PathBuf,
+    db: Connection,
+}
+
+/// Held for as long as a job runs. The operating system frees it if the holder dies.
+pub struct JobLock {
+    _file: File,
+}
+
+impl State {
+    pub fn open(folder: &Path) -> Result<Self> {
+        std::fs::create_dir_all(folder).at(folder.display())?;
+        let path = folder.join(DATABASE);
+        // Two first runs must not race to set the database up.
+        let _setting_up =
+            lock_file(folder, ".database").and_then(|file| Ok(file.lock().map(|()| file)?))?;
+        let db = connect(&path).at(path.display()).map_err(|error| {
+            error.with_hint(
+                "if the file is damaged, delete it: the next run rebuilds it from the destination",
+            )
+        })?;
+        Ok(Self { folder: folder.to_owned(), db })
+    }
+
+    /// For commands that only look, and so make no state folder.
+    pub fn open_if_present(folder: &Path) -> Result<Option<Self>> {
+        folder.join(DATABASE).exists().then(|| Self::open(folder)).transpose()
+    }
+
+    /// None if the job is running already.
+    pub fn try_lock(&self, job: &str) -> Result<Option<JobLock>> {
+        let file = lock_file(&self.folder, job)?;
+        match file.try_lock() {
+            Err(std::fs::TryLockError::WouldBlock) => Ok(None),
+            locked => Ok(locked.map(|()| Some(JobLock { _file: file }))?),
+        }
+    }
+
+    /// Holds a folder for each package of the job that is not loaded yet.
+    pub fn packages_folder(&self, job: &str) -> PathBuf {
+        self.folder.join("packages").join(job)
+    }
+}
+
+fn lock_file(folder: &Path, name: &str) -> Result<File> {
+    let locks = folder.join("locks");
+    std::fs::create_dir_all(&locks).at(locks.display())?;
+    File::create(locks.join(format!("{name}.lock"))).at(locks.display())
+}
+
+fn connect(path: &Path) -> Result<Connection> {
+    let mut db = Connection::open(path)?;
+    db.busy_timeout(Duration::from_secs(60))?;
+    db.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON",
+    )?;
+    db.set_transaction_behavior(TransactionBehavior::Immediate);
+    let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    let steps = MIGRATIONS.get(version as usize..).ok_or_else(|| {
+        Error::system(format!("the database has format {version}, from a newer freshet"))
+            .with_hint("upgrade freshet")
+    })?;
+    for (step, version) in steps.iter().zip(version + 1..) {
+        let transaction = db.transaction()?;
+        transaction.execute_batch(step)?;
+        transaction.pragma_update(None, "user_version", version)?;
+        transaction.commit()?;
+    }
+    Ok(db)
+}

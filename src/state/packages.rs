@@ -1,0 +1,118 @@
+//! Where each pipeline's packages stand: staged, then sealed, then loaded.
+
+use rusqlite::{Connection, OptionalExtension, params};
+use serde::Serialize;
+
+use super::{Ledger, LedgerChanges, State};
+use crate::error::Result;
+use crate::package::Package;
+
+/// A job as it loads into one dataset.
+pub struct Pipeline<'a> {
+    db: &'a Connection,
+    id: i64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Sealed,
+    Loaded,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct PackageRow {
+    pub number: u64,
+    pub load_id: String,
+    pub status: Status,
+}
+
+impl State {
+    pub fn pipeline(&self, job: &str, dataset_url: &str) -> Result<Pipeline<'_>> {
+        let find = || {
+            let query = "SELECT id FROM pipelines WHERE job = ? AND dataset_url = ?";
+            self.db.query_row(query, [job, dataset_url], |row| row.get(0))
+        };
+        if find().optional()?.is_none() {
+            self.db.execute(
+                "INSERT OR IGNORE INTO pipelines (job, dataset_url) VALUES (?, ?)",
+                [job, dataset_url],
+            )?;
+        }
+        Ok(Pipeline { db: &self.db, id: find()? })
+    }
+}
+
+impl<'a> Pipeline<'a> {
+    pub fn ledger(&self, resource: &'a str) -> Ledger<'a> {
+        Ledger { db: self.db, pipeline: self.id, resource }
+    }
+
+    pub fn last_sealed(&self) -> Result<Option<PackageRow>> {
+        let query = "SELECT number, load_id, status = 'loaded' FROM packages WHERE pipeline = ? AND status != 'staged'";
+        let row = self.db.query_row(query, [self.id], |row| {
+            let status = if row.get(2)? { Status::Loaded } else { Status::Sealed };
+            Ok(PackageRow { number: row.get::<_, i64>(0)? as u64, load_id: row.get(1)?, status })
+        });
+        Ok(row.optional()?)
+    }
+
+    pub fn staged(&self) -> Result<Option<Package>> {
+        let query = "SELECT manifest FROM packages WHERE pipeline = ? AND status = 'staged'";
+        let manifest: Option<String> =
+            self.db.query_row(query, [self.id], |row| row.get(0)).optional()?;
+        manifest.map(|manifest| Package::from_json(manifest.as_bytes())).transpose()
+    }
+
+    pub fn mark_staged(&self, package: &Package) -> Result<()> {
+        let row = params![
+            self.id,
+            package.number as i64,
+            package.load_id,
+            serde_json::to_string(package)?
+        ];
+        Ok(self.db.execute("INSERT INTO packages VALUES (?, ?, ?, 'staged', ?)", row).map(drop)?)
+    }
+
+    pub fn forget_staged(&self) -> Result<()> {
+        Ok(self
+            .db
+            .execute("DELETE FROM packages WHERE pipeline = ? AND status = 'staged'", [self.id])
+            .map(drop)?)
+    }
+
+    /// Mirrors a seal: from here on its files count as read.
+    pub fn mark_sealed(&self, package: &Package) -> Result<()> {
+        let transaction = self.db.unchecked_transaction()?;
+        self.db.execute("DELETE FROM packages WHERE pipeline = ?", [self.id])?;
+        let row = params![self.id, package.number as i64, package.load_id];
+        self.db.execute("INSERT INTO packages VALUES (?, ?, ?, 'sealed', NULL)", row)?;
+        for resource in &package.resources {
+            self.ledger(&resource.name).apply(&resource.ledger)?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    pub fn mark_loaded(&self) -> Result<()> {
+        let update =
+            "UPDATE packages SET status = 'loaded' WHERE pipeline = ? AND status = 'sealed'";
+        Ok(self.db.execute(update, [self.id]).map(drop)?)
+    }
+
+    /// Records what needs no seal, because any host would work it out again: new stamps.
+    pub fn update_ledger(&self, resource: &str, changes: &LedgerChanges) -> Result<()> {
+        if changes.files.is_empty() && changes.forgotten.is_empty() {
+            return Ok(());
+        }
+        let transaction = self.db.unchecked_transaction()?;
+        Ledger { db: self.db, pipeline: self.id, resource }.apply(changes)?;
+        Ok(transaction.commit()?)
+    }
+
+    pub fn forget_all(&self) -> Result<()> {
+        let transaction = self.db.unchecked_transaction()?;
+        self.db.execute("DELETE FROM packages WHERE pipeline = ?", [self.id])?;
+        self.db.execute("DELETE FROM files WHERE pipeline = ?", [self.id])?;
+        Ok(transaction.commit()?)
+    }
+}
