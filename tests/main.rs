@@ -1,1 +1,14 @@
+//! One test binary, so that it links once. Most tests drive the real `freshet` binary.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod acceptance;
+mod bad_input;
+mod commands;
+mod daemon;
+mod files;
+mod model;
+mod parquet_files;
+mod properties;
+mod recovery;
+mod support;
+mod traces;

@@ -68,7 +68,7 @@ impl<'a> Splitter<'a> {
     fn quoted_cell(&mut self) -> Result<(Option<&str>, bool)> {
         let bytes = self.text.as_bytes();
         let Some((end, has_escapes)) = closing_quote(bytes, self.at) else {
-            return Err(Error::input("a quoted cell is never closed"));
+            return Err(Error::input("a quoted cell is never closed").with_hint(super::MEND));
         };
         let ends_row = match bytes.get(end + 1) {
             None | Some(b'\r' | b'\n') => true,

@@ -189,9 +189,9 @@ impl Document {
     /// The next byte that is not white space.
     fn next_byte(&mut self) -> Result<Option<u8>> {
         loop {
-            match self.window.text.get(self.at) {
+            match self.window.text.get(self.at).copied() {
                 Some(b' ' | b'\t' | b'\r' | b'\n') => self.at += 1,
-                Some(&byte) => return Ok(Some(byte)),
+                Some(byte) => return Ok(Some(byte)),
                 None if self.window.grow()? => {}
                 None => return Ok(None),
             }
@@ -246,9 +246,9 @@ impl Scan {
 }
 
 fn malformed(expected: &str) -> Error {
-    Error::input(format!("malformed JSON: expected {expected}"))
+    super::malformed_json(format!("expected {expected}"))
 }
 
 fn cut_short() -> Error {
-    Error::input("malformed JSON: the file ends in the middle of a value")
+    super::malformed_json("the file ends in the middle of a value")
 }

@@ -4,6 +4,7 @@
 mod content;
 pub mod csv;
 mod document;
+pub mod json;
 pub mod parquet;
 mod window;
 
@@ -20,6 +21,8 @@ use crate::error::{At, Error, Result, guarded};
 use crate::job::{Format, Resource};
 use document::Document;
 use window::Window;
+
+const MEND: &str = "mend the file or take it away, then run again";
 
 /// A file to read. It must give the same bytes each time it is opened during a run.
 #[derive(Debug, Clone)]
@@ -228,6 +231,10 @@ impl Input {
     }
 }
 
+fn malformed_json(cause: impl std::fmt::Display) -> Error {
+    Error::input(format!("malformed JSON: {cause}")).with_hint(MEND)
+}
+
 pub fn as_text(bytes: &[u8]) -> Result<&str, Fault> {
     simdutf8::compat::from_utf8(bytes).map_err(|error| Fault {
         at: error.valid_up_to(),
@@ -242,7 +249,7 @@ pub fn as_text(bytes: &[u8]) -> Result<&str, Fault> {
 #[inline(always)]
 pub fn find_any<const N: usize>(text: &[u8], mut at: usize, needles: [u8; N]) -> usize {
     while let Some(block) = text.get(at..).and_then(<[u8]>::first_chunk::<16>) {
-        let block = u8x16::new(*block);
+        let block = u8x16::from_array(*block);
         let hits = needles
             .iter()
             .fold(u8x16::ZERO, |hits, &needle| hits | block.simd_eq(u8x16::splat(needle)));

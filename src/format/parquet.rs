@@ -11,7 +11,9 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use parquet::basic::Type as PhysicalType;
-use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::metadata::{
+    FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+};
 
 use super::{Content, Input, Records};
 use crate::error::{Error, Result};
@@ -35,8 +37,9 @@ impl Reader {
     pub fn open(input: &Input, content: Content) -> Result<Self> {
         // Parquet's own types decide, not the way that one library held the data in memory.
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let mut file = ArrowReaderMetadata::load(&File::open(&input.path)?, options.clone())
-            .map_err(damaged)?;
+        let footer = ParquetMetaDataReader::new().parse_and_finish(&File::open(&input.path)?);
+        let footer = Arc::new(with_true_row_count(footer.map_err(damaged)?));
+        let mut file = ArrowReaderMetadata::try_new(footer, options.clone()).map_err(damaged)?;
         if let Some(schema) = with_int96_as_micros(&file) {
             file =
                 ArrowReaderMetadata::try_new(file.metadata().clone(), options.with_schema(schema))?;
@@ -60,6 +63,17 @@ impl Reader {
         self.content.read_to(self.content.digest().length + group.size())?;
         Ok(Some((offset, Records::RowGroup(group))))
     }
+}
+
+/// Some writers leave the file's count at 0, and the library would then read no row.
+fn with_true_row_count(footer: ParquetMetaData) -> ParquetMetaData {
+    let file = footer.file_metadata();
+    let rows =
+        footer.row_groups().iter().map(RowGroupMetaData::num_rows).fold(0, i64::saturating_add);
+    let (writer, orders) = (file.created_by().map(str::to_owned), file.column_orders().cloned());
+    let file =
+        FileMetaData::new(file.version(), rows, writer, None, file.schema_descr_ptr(), orders);
+    ParquetMetaData::new(file, footer.into_builder().take_row_groups())
 }
 
 /// Read as nanoseconds, Spark's old timestamps wrap round outside the years 1677 to 2262.
@@ -133,6 +147,6 @@ impl RowGroup {
     }
 }
 
-fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::input(format!("not a readable Parquet file: {cause}"))
+pub fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::input(format!("not a readable Parquet file: {cause}")).with_hint(super::MEND)
 }

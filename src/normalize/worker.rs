@@ -10,7 +10,7 @@ use super::json::JsonWalker;
 use super::rows::{Discarded, Rows};
 use super::turns::{Turns, Verdict};
 use crate::error::{Error, Result, guarded};
-use crate::format::parquet::RowGroup;
+use crate::format::parquet::{RowGroup, damaged};
 use crate::format::{Chunk, Fault, Records, as_text};
 use crate::package::{DataFile, TableWriter};
 use crate::schema::{Family, TableId};
@@ -25,8 +25,8 @@ pub struct Tally {
     pub discarded: Discarded,
 }
 
-pub struct Worker<'a> {
-    turns: &'a Turns<'a>,
+pub struct Worker<'t, 'a> {
+    turns: &'t Turns<'a>,
     rows: Rows<'a>,
     writers: Vec<TableWriter>,
     tally: Tally,
@@ -34,8 +34,8 @@ pub struct Worker<'a> {
     number: u64,
 }
 
-impl<'a> Worker<'a> {
-    pub fn new(context: &'a Context<'a>, turns: &'a Turns<'a>) -> Self {
+impl<'t, 'a> Worker<'t, 'a> {
+    pub fn new(context: &'a Context<'a>, turns: &'t Turns<'a>) -> Self {
         Self {
             turns,
             rows: Rows::new(context),
@@ -235,6 +235,5 @@ impl<'a> Worker<'a> {
 
 /// A decoder's panic means damaged input.
 fn decoded<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
-    guarded(|| Ok(decode()))
-        .unwrap_or_else(|panic| Err(Error::input(format!("the file is damaged: {}", panic.cause))))
+    guarded(|| Ok(decode())).unwrap_or_else(|panic| Err(damaged(&panic.cause)))
 }

@@ -3,8 +3,14 @@
 /// Up to here a double holds every integer.
 const EXACT_IN_DOUBLE: u64 = 1 << 53;
 
-const POWERS_OF_TEN: [f64; 16] =
-    [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
+const POWERS_OF_TEN: [u64; 16] = {
+    let (mut powers, mut at) = ([1; 16], 1);
+    while at < powers.len() {
+        powers[at] = powers[at - 1] * 10;
+        at += 1;
+    }
+    powers
+};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Number {
@@ -54,12 +60,28 @@ pub fn parse_start(bytes: &[u8], bare_point: bool) -> Option<(Number, usize)> {
         return parse_long_double(bytes);
     }
     // Both operands are exact, so the quotient is correctly rounded.
-    let double = magnitude as i64 as f64 / POWERS_OF_TEN[end - point - 1];
+    let double = magnitude as i64 as f64 / POWERS_OF_TEN[end - point - 1] as i64 as f64;
     Some((Number::Double(if negative { -double } else { double }), end))
 }
 
 #[inline(always)]
 fn read_digits(bytes: &[u8], mut at: usize, magnitude: &mut u64) -> usize {
+    // Eight at a time, since a loop that ends after an unknown count costs a wrong branch.
+    if let Some(eight) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
+        const EACH: u64 = 0x0101_0101_0101_0101;
+        let digits = u64::from_le_bytes(*eight) ^ (0x30 * EACH);
+        let others = (digits.wrapping_add(0x76 * EACH) | digits) & (0x80 * EACH);
+        let count = others.trailing_zeros() / 8;
+        let digits = digits.unbounded_shl(64 - 8 * count);
+        let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+        let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+        let value = fours.wrapping_mul(10_000 << 32 | 1) >> 32;
+        *magnitude = magnitude.wrapping_mul(POWERS_OF_TEN[count as usize]).wrapping_add(value);
+        at += count as usize;
+        if count < 8 {
+            return at;
+        }
+    }
     while let Some(digit @ 0..10) = bytes.get(at).map(|byte| byte.wrapping_sub(b'0')) {
         *magnitude = magnitude.wrapping_mul(10).wrapping_add(digit.into());
         at += 1;

@@ -1,0 +1,157 @@
+//! Seeded random loads give the model's tables, whatever the thread count and chunk size.
+//! `FRESHET_SEEDS=5000 cargo test properties` tries more of them.
+
+use fastrand::Rng;
+use freshet::normalize::{Progress, Tuning};
+use freshet::run::Options;
+use serde_json::{Value, json};
+
+use crate::model::{Model, Rules};
+use crate::support::Project;
+use crate::support::facts::{self, Stamps};
+
+const KEYS: [&str; 6] = ["a", "b", "userId", "full name", "value", "größe"];
+
+pub fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("FRESHET_SEEDS").map_or(24, |count| count.parse().unwrap())
+}
+
+fn pick<T: Clone>(random: &mut Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())].clone()
+}
+
+fn scalar(random: &mut Rng, kind: usize) -> Value {
+    match kind {
+        0 | 1 => json!(random.i64(-2..40)),
+        2 => json!(random.i64(-8..80) as f64 / 4.0),
+        3 => json!(random.bool()),
+        4 => json!(pick(
+            random,
+            &["oar", "a \"b\",\nc", "é\\", "007", "12", "2.5", "yes", "TRUE", "0"]
+        )),
+        5 => json!(pick(random, &["2025-03-09T08:15:00Z", "2025-03-09T08:15:00.25+02:00"])),
+        6 => json!("2024-02-29"),
+        7 => json!(random.i64(1 << 60..1 << 61)),
+        _ => Value::Null,
+    }
+}
+
+/// Most values under a key are of one kind, so that the odd one may come late.
+fn usual_or_odd(random: &mut Rng, usual: usize, oddness: f64) -> Value {
+    let kind = if random.f64() < oddness { random.usize(..9) } else { usual % 7 };
+    scalar(random, kind)
+}
+
+fn tree(random: &mut Rng, depth: usize, usual: usize, oddness: f64) -> Value {
+    match if depth == 0 { 0 } else { random.usize(..4 * depth * depth + 2) } {
+        0 => {
+            let keys: Vec<_> =
+                KEYS.iter().enumerate().filter(|_| random.usize(..depth + 2) == 0).collect();
+            keys.into_iter()
+                .map(|(at, key)| (*key, tree(random, depth + 1, usual + at, oddness)))
+                .collect()
+        }
+        1 if depth < 3 && usual % 3 == 0 => {
+            (0..random.usize(..4)).map(|_| tree(random, depth + 1, usual, oddness)).collect()
+        }
+        _ => usual_or_odd(random, usual, oddness),
+    }
+}
+
+/// Runs the job in this process, with threads and chunks far finer than a user's.
+pub fn run_finely(project: &Project, random: &mut Rng) {
+    let (threads, chunk_bytes) = (random.usize(1..5), pick(random, &[1, 50, 400, 1 << 20]));
+    let options = Options {
+        tuning: Tuning { threads, chunk_bytes, bytes_per_thread: 1 },
+        ..Options::default()
+    };
+    let project = freshet::job::Project::open(&project.path(""), None).unwrap();
+    let report = freshet::run::run(
+        &project.job("job").unwrap(),
+        &project.state,
+        &options,
+        &Progress::default(),
+    );
+    assert!(report.error.is_none(), "{:?}", report.error);
+}
+
+pub fn assert_agrees(project: &Project, model: &Model, stamps: &mut Stamps, seed: u64) {
+    let mut found = facts::of_tables(&project.tables(), stamps);
+    found.retain(|fact| !(fact.starts_with("column") && fact.contains("._")));
+    if let Some(difference) = facts::difference(model.facts(), found) {
+        panic!("seed {seed}, step {}: {difference}", stamps.step);
+    }
+}
+
+#[test]
+fn json_gives_the_tables_of_the_model() {
+    for seed in seeds() {
+        let random = &mut Rng::with_seed(seed);
+        let modes = ["evolve", "evolve", "evolve", "discard_row", "discard_value"];
+        let rules = Rules {
+            nesting: pick(random, &[0, 1, 2, 99, 99]),
+            columns: pick(random, &modes),
+            data_type: pick(random, &modes),
+        };
+        let Rules { nesting, columns, data_type } = rules;
+        let project = Project::with_resource(&format!(
+            "glob = '*'\nmax_table_nesting = {nesting}\nschema_contract = {{ columns = '{columns}', data_type = '{data_type}' }}"
+        ));
+        let (mut model, mut stamps) = (Model::default(), Stamps::default());
+        for step in 1..=2 {
+            let (mut input, oddness) = (Vec::new(), pick(random, &[0.02, 0.3]));
+            for file in 0..random.usize(1..4) {
+                let records: Vec<Value> =
+                    (0..random.usize(..25)).map(|_| tree(random, 0, 0, oddness)).collect();
+                let lines: String = records.iter().map(|record| format!("{record}\n")).collect();
+                match random.usize(..3) {
+                    0 => project
+                        .land(&format!("{step}-{file}.json"), format!("{:#}", json!(records))),
+                    _ => project.land(&format!("{step}-{file}.jsonl"), lines),
+                }
+                input.extend(records);
+            }
+            run_finely(&project, random);
+            let records = model.load_json(&input, &rules, step);
+            model.records.extend(records);
+            stamps.step = step;
+            assert_agrees(&project, &model, &mut stamps, seed);
+        }
+    }
+}
+
+#[test]
+fn csv_gives_the_tables_of_the_model() {
+    let names = ["id", "a", "b", "c", "d", "e", "f"];
+    for seed in seeds() {
+        let random = &mut Rng::with_seed(seed);
+        let (project, mut model) = (Project::with_resource("glob = '*'"), Model::default());
+        for step in 1..=2 {
+            let oddness = pick(random, &[0.01, 0.2]);
+            let mut cell = |at| match usual_or_odd(random, at, if at == 0 { 0.0 } else { oddness })
+            {
+                Value::Null => None,
+                value => Some(value.as_str().map_or(value.to_string(), str::to_owned)),
+            };
+            let rows: Vec<Vec<_>> =
+                (0..60).map(|_| (0..names.len()).map(&mut cell).collect()).collect();
+            let (separator, line_end) =
+                (pick(random, &[",", ";", "\t"]), pick(random, &["\n", "\r\n"]));
+            let quoted = |cell: &Option<String>| match cell {
+                Some(cell) if cell.contains('"') => format!("\"{}\"", cell.replace('"', "\"\"")),
+                _ => cell.clone().unwrap_or_default(),
+            };
+            let lines = rows
+                .iter()
+                .map(|row| row.iter().map(quoted).collect::<Vec<_>>().join(separator) + line_end);
+            project.land(
+                &format!("{step}.csv"),
+                names.join(separator) + line_end + &lines.collect::<String>(),
+            );
+            run_finely(&project, random);
+            let records = model.load_csv(&names, &rows);
+            model.records.extend(records);
+            assert_agrees(&project, &model, &mut Stamps::default(), seed);
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! A project in a temporary folder, and the real binary to run in it.
+
+pub mod facts;
+pub mod parquet;
+pub mod tables;
+
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Output};
+use std::time::{Duration, Instant, SystemTime};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use tables::Table;
+
+const HEADER: &str = r#"
+[source]
+type = "filesystem"
+url = "landing"
+[destination]
+url = "lake"
+dataset = "bronze"
+"#;
+
+pub struct Project(TempDir);
+
+pub struct Ran {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Project {
+    pub fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// With a job named `job`, whose one resource `rows` has these keys.
+    pub fn with_resource(keys: &str) -> Self {
+        Self::with_job(&format!("[resources.rows]\n{keys}"))
+    }
+
+    pub fn with_job(job: &str) -> Self {
+        let project = Self::empty();
+        fs::create_dir(project.path("landing")).unwrap();
+        project.set_job("job", job);
+        project
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.0.path().join(relative)
+    }
+
+    /// Unless the job has a source, it loads from `landing` into `lake/bronze`.
+    pub fn set_job(&self, name: &str, job: &str) {
+        let header = if job.contains("[source]") { "" } else { HEADER };
+        self.write(&format!("jobs/{name}.toml"), format!("{job}\n{header}"));
+    }
+
+    pub fn write(&self, relative: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(relative);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    /// The file seems to have been still for a while, so that no run waits for it.
+    pub fn land(&self, name: &str, content: impl AsRef<[u8]>) {
+        self.write(&format!("landing/{name}"), content);
+        self.extend(name, "");
+    }
+
+    pub fn extend(&self, name: &str, content: &str) {
+        let path = self.path(&format!("landing/{name}"));
+        let mut file = fs::File::options().append(true).open(path).unwrap();
+        file.write_all(content.as_bytes()).unwrap();
+        file.set_modified(SystemTime::now() - Duration::from_secs(10)).unwrap();
+    }
+
+    pub fn rename(&self, from: &str, to: &str) {
+        fs::rename(self.path(from), self.path(to)).unwrap();
+    }
+
+    pub fn remove(&self, relative: &str) {
+        let path = self.path(relative);
+        if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }.unwrap();
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_freshet"));
+        command.current_dir(self.0.path()).env_clear().args(arguments.split(' '));
+        command
+    }
+
+    pub fn freshet(&self, arguments: &str) -> Ran {
+        self.command(arguments).output().unwrap().into()
+    }
+
+    pub fn run(&self) -> Ran {
+        self.freshet("run job")
+    }
+
+    /// A run that dies at a failpoint, with no clean-up.
+    pub fn run_until(&self, failpoint: &str) {
+        let ran = Ran::from(
+            self.command("run job").env("FRESHET_FAILPOINT", failpoint).output().unwrap(),
+        );
+        assert_eq!(ran.status, Some(137), "{failpoint} was not reached: {}", ran.stderr);
+    }
+
+    pub fn tables(&self) -> Vec<Table> {
+        tables::read_all(&self.path("lake/bronze"))
+    }
+
+    pub fn table(&self, name: &str) -> Table {
+        Table::read(&self.path("lake/bronze").join(name)).expect("the table exists")
+    }
+
+    /// The sorted `id` column of a table, which need not exist.
+    pub fn ids(&self, table: &str) -> Vec<i64> {
+        Table::read(&self.path("lake/bronze").join(table)).map_or(Vec::new(), |table| table.ids())
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            status: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn succeeds(self) -> Self {
+        assert_eq!(self.status, Some(0), "{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn fails(self, status: i32, words: &[&str]) -> Self {
+        assert_eq!(self.status, Some(status), "{}{}", self.stdout, self.stderr);
+        for word in words {
+            assert!(self.stderr.contains(word), "no {word:?} in: {}", self.stderr);
+        }
+        self
+    }
+
+    #[track_caller]
+    pub fn prints(self, words: &str) -> Self {
+        assert!(self.stdout.contains(words), "no {words:?} in: {}{}", self.stdout, self.stderr);
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+}
+
+/// JSON lines that hold nothing but these ids.
+pub fn records(ids: impl IntoIterator<Item = i64>) -> String {
+    ids.into_iter().map(|id| format!("{{\"id\": {id}}}\n")).collect()
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !is_so() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
