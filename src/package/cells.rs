@@ -81,7 +81,7 @@ impl Cells {
     /// The column's `rows` rows as pairs: so many values, then so many nulls.
     pub(super) fn runs(&self, rows: usize) -> impl Iterator<Item = (usize, usize)> {
         let mut start = 0;
-        self.gaps.iter().cloned().chain([self.end..rows]).map(move |gap| {
+        self.gaps.iter().cloned().chain(std::iter::once(self.end..rows)).map(move |gap| {
             let values = gap.start - std::mem::replace(&mut start, gap.end);
             (values, gap.len())
         })

@@ -112,11 +112,7 @@ impl Filesystem {
                         .into_iter()
                         .map(|file| file.path);
                     // Spark leaves markers such as `_SUCCESS` beside its files.
-                    found.extend(
-                        files.filter(|path| {
-                            !path.file_name().is_some_and(|name| name == "_SUCCESS")
-                        }),
-                    );
+                    found.extend(files.filter(|path| !path.ends_with("_SUCCESS")));
                 }
                 found.iter().map(|path| named(path.display().to_string(), path)).collect()
             }
