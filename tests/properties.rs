@@ -51,7 +51,7 @@ fn tree(random: &mut Rng, depth: usize, usual: usize, oddness: f64) -> Value {
                 .map(|(at, key)| (*key, tree(random, depth + 1, usual + at, oddness)))
                 .collect()
         }
-        1 if depth < 3 && usual % 3 == 0 => {
+        1 if depth < 3 && usual.is_multiple_of(3) => {
             (0..random.usize(..4)).map(|_| tree(random, depth + 1, usual, oddness)).collect()
         }
         _ => usual_or_odd(random, usual, oddness),
