@@ -62,7 +62,12 @@ fn tree(random: &mut Rng, depth: usize, usual: usize, oddness: f64) -> Value {
 pub fn run_finely(project: &Project, random: &mut Rng) {
     let (threads, chunk_bytes) = (random.usize(1..5), pick(random, &[1, 50, 400, 1 << 20]));
     let options = Options {
-        tuning: Tuning { threads, chunk_bytes, bytes_per_thread: 1 },
+        tuning: Tuning {
+            threads,
+            chunk_bytes,
+            bytes_per_thread: 1,
+            spill_bytes: pick(random, &[0, 4096, 1 << 20]),
+        },
         ..Options::default()
     };
     let project = freshet::job::Project::open(&project.path(""), None).unwrap();

@@ -7,6 +7,7 @@ use super::{receipt, text};
 use crate::error::{At, Error, Kind, Result};
 use crate::job::Project;
 use crate::run::{ColumnReport, Report, stored_family};
+use crate::schema::ColumnType;
 use crate::state::{PackageRow, State, Status};
 use crate::{destination, source};
 
@@ -56,7 +57,21 @@ fn check_job(project: &Project, name: &str, findings: &mut Vec<String>) -> Resul
     for resource in &job.resources {
         findings.push(format!("{}: {}", resource.table, source.check(resource)?));
         let (tables, _) = stored_family(destination.as_ref(), &job, resource)?;
-        tables.iter().try_for_each(|table| table.check_writable(resource.write_disposition))?;
+        tables.iter().try_for_each(|table| table.check_writable(&resource.write))?;
+        let hinted = resource.hints.iter().filter_map(|hint| hint.data_type.as_ref());
+        let stored =
+            tables.iter().flat_map(|table| &table.schema.columns).map(|column| &column.data_type);
+        if resource.is_native
+            || hinted.chain(stored).any(|data_type| matches!(data_type, ColumnType::Nested(_)))
+        {
+            findings.push(format!("{}: Fabric's SQL endpoint hides native nested columns, and Direct Lake cannot read them", resource.table));
+        }
+        if resource.write.deletion_vectors {
+            findings.push(format!(
+                "{}: some readers, such as Fabric's Python notebooks, cannot read deletion vectors",
+                resource.table
+            ));
+        }
     }
     Ok(())
 }

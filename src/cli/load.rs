@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{At, Error, Result};
 use crate::job::{
-    Format, Job, OnChangedFile, Project, Resource, ResourceKeys, SourceConfig, Trigger,
+    Format, Job, Names, OnChangedFile, Project, Resource, ResourceKeys, SourceConfig, Trigger,
     WriteDisposition,
 };
 use crate::run::Options;
@@ -24,6 +24,14 @@ pub struct Arguments {
     table: Option<String>,
     #[arg(long, value_enum, default_value_t)]
     write_disposition: WriteDisposition,
+    /// The columns by which `merge` matches rows
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    primary_key: Vec<String>,
+    /// The columns by which `merge` swaps rows, or `scd2` closes them
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    merge_key: Vec<String>,
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    partition_by: Vec<String>,
     /// [default: by each file's extension]
     #[arg(long, value_enum)]
     format: Option<Format>,
@@ -80,6 +88,9 @@ pub fn files(project: &Project, arguments: Arguments, json: bool) -> Result<()> 
         data_selector,
         write_disposition,
         on_changed_file,
+        primary_key: Names(arguments.primary_key),
+        merge_key: Names(arguments.merge_key),
+        partition_by: Names(arguments.partition_by),
         ..Default::default()
     };
     let resource = Resource::new(&table, keys)?;

@@ -3,6 +3,8 @@
 use indicatif::{DecimalBytes, HumanCount};
 
 use super::text::{count, heading, table};
+use crate::destination::Tally;
+use crate::job::WriteDisposition;
 use crate::run::{Report, RunStatus, TableReport};
 
 const COLUMNS_NAMED: usize = 5;
@@ -15,6 +17,31 @@ pub fn receipt(report: &Report) -> String {
             report.tables.iter().map(|table| row(table, report.status == RunStatus::DryRun)),
         );
         lines.push(table(&rows, &[2]) + "\n");
+    }
+    for (table, Tally { inserted, updated, deleted, unchanged }) in
+        report.tables.iter().filter_map(|table| Some((table, table.changes?)))
+    {
+        let ended =
+            if table.write_disposition == WriteDisposition::Scd2 { "closed" } else { "deleted" };
+        let counts = [
+            (inserted, "inserted"),
+            (updated, "updated"),
+            (deleted, ended),
+            (unchanged, "unchanged"),
+        ];
+        let counts: Vec<_> = counts
+            .iter()
+            .filter(|count| count.0 > 0)
+            .map(|(count, what)| format!("{} {what}", HumanCount(*count)))
+            .collect();
+        lines
+            .extend((!counts.is_empty()).then(|| format!("{}: {}", table.name, counts.join(", "))));
+    }
+    for (resource, cursor) in
+        report.resources.iter().filter_map(|resource| Some((resource, resource.cursor.as_ref()?)))
+    {
+        let from = cursor.from.as_deref().unwrap_or("the start");
+        lines.push(format!("cursor {}.{}: {from} → {}", resource.name, cursor.column, cursor.to));
     }
     lines.extend(report.notes.iter().map(|note| format!("note: {note}")));
     if report.status != RunStatus::Failed {

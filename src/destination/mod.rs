@@ -6,10 +6,11 @@ mod seals;
 use std::path::{Path, PathBuf};
 
 pub use seals::Seals;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::job::{DestinationConfig, WriteDisposition};
-use crate::package::{DataFile, Package, TableLoad};
+use crate::job::{DestinationConfig, WriteDisposition, WriteRules};
+use crate::package::{DataFile, Package, ResourceLoad, TableLoad};
 use crate::schema::{Column, TableSchema};
 use crate::storage::Storage;
 
@@ -37,14 +38,30 @@ pub trait Destination {
     /// Removes the uploads of a package that will never be sealed.
     fn discard(&self, table: &TableLoad) -> Result<()>;
 
-    /// Applies a sealed package to one table, atomically and durably. If the table has the
-    /// package already, from this host or another, nothing happens.
+    /// The greatest value of a column, as text.
+    fn greatest(&self, table: &str, column: &str, workshop: &Workshop) -> Result<Option<String>>;
+
+    /// Applies one resource of a sealed package to each of its tables, atomically and durably.
+    /// A table that has the package already, from this host or another, is passed over.
+    /// If another writer has meanwhile given a column another type, it gives that table's schema.
     fn commit(
         &self,
         package: &Package,
-        table: &TableLoad,
-        disposition: WriteDisposition,
-    ) -> Result<Outcome>;
+        resource: &ResourceLoad,
+        workshop: &Workshop,
+        on_commit: &mut dyn FnMut(&TableLoad, Commit) -> Result<()>,
+    ) -> Result<Option<TableSchema>>;
+}
+
+/// What a destination may use while it works on stored rows.
+pub struct Workshop {
+    /// For temporary files. It need not exist, and the caller removes it.
+    pub folder: PathBuf,
+    pub threads: usize,
+    /// How much each list of keys or values may hold before it goes to disk.
+    pub spill_bytes: usize,
+    /// The time of the run, in microseconds.
+    pub now: i64,
 }
 
 #[derive(Debug, Clone)]
@@ -56,33 +73,55 @@ pub struct StoredTable {
     /// Why freshet cannot add rows to this table, if so.
     pub obstacle: Option<String>,
     pub is_append_only: bool,
+    pub has_change_feed: bool,
+    /// The column that closes a version, if the table keeps scd2 history.
+    pub valid_to: Option<String>,
 }
 
 impl StoredTable {
-    pub fn check_writable(&self, disposition: WriteDisposition) -> Result<()> {
-        let is_kept = self.is_append_only && disposition == WriteDisposition::Replace;
-        match self.obstacle.as_deref().or(is_kept.then_some("it is append-only")) {
-            Some(obstacle) => Err(Error::system(format!(
-                "cannot write to `{}`, because {obstacle}",
-                self.schema.name
-            ))
-            .with_hint("load into another table or dataset")),
-            None => Ok(()),
-        }
+    pub fn check_writable(&self, rules: &WriteRules) -> Result<()> {
+        let is_scd2 = rules.disposition == WriteDisposition::Scd2;
+        let elsewhere = "load into another table or dataset";
+        let (obstacle, hint) = match (&self.obstacle, &self.valid_to) {
+            (Some(obstacle), _) => (obstacle.clone(), elsewhere),
+            _ if self.is_append_only && rules.disposition != WriteDisposition::Append => {
+                ("it is append-only".to_owned(), elsewhere)
+            }
+            _ if self.has_change_feed && rules.is_selective() => (
+                "it has a change data feed, in which copied rows would show as changes".to_owned(),
+                "append to it, or turn delta.enableChangeDataFeed off",
+            ),
+            (_, Some(column))
+                if !(rules.replaces_all() || is_scd2 && rules.stamps.valid_to == self.valid_to) =>
+            {
+                (
+                    format!("it keeps scd2 history that `{column}` closes"),
+                    "go on with scd2 and the same audit columns, load into another table, or drop the history with one run of `replace`",
+                )
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::system(format!("cannot write to `{}`, because {obstacle}", self.schema.name))
+            .with_hint(hint))
     }
-}
-
-pub enum Outcome {
-    Committed(Commit),
-    AlreadyThere,
-    /// Another writer has meanwhile given one of the package's columns another type.
-    Mismatch(TableSchema),
 }
 
 pub struct Commit {
     pub version: u64,
+    /// The columns that are new, or have new fields.
     pub added: Vec<Column>,
     pub attempts: u32,
+    pub tally: Option<Tally>,
+}
+
+/// What a run that changes stored rows did to a table.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub inserted: u64,
+    pub updated: u64,
+    /// Also those that were deleted softly, and closed versions.
+    pub deleted: u64,
+    pub unchanged: u64,
 }
 
 pub fn open(config: &DestinationConfig) -> Box<dyn Destination> {

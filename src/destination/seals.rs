@@ -1,7 +1,7 @@
 //! Seals: `_freshet/<job>/<n>.json`, each created once and never changed.
 
 use crate::error::{At, Result};
-use crate::package::Package;
+use crate::package::{Package, ResourceLoad};
 use crate::storage::Storage;
 
 const FOLDER: &str = "_freshet";
@@ -29,6 +29,35 @@ impl Seals {
 
     pub fn jobs(&self) -> Result<Vec<String>> {
         self.0.list(FOLDER)
+    }
+
+    /// Where a load may keep, until it is done, what a replay of it must know.
+    pub(super) fn replay_path(package: &Package, resource: &ResourceLoad) -> String {
+        format!("{FOLDER}/{}/{}.{}.changed", package.job, package.number, resource.name)
+    }
+
+    pub fn owner_path(table: &str) -> String {
+        format!("{FOLDER}/_owners/{table}")
+    }
+
+    /// The one job that may write to a root table and its children, if there is one.
+    pub fn owner(&self, table: &str) -> Result<Option<String>> {
+        Ok(self
+            .0
+            .get(&Self::owner_path(table))?
+            .map(|job| String::from_utf8_lossy(&job).into_owned()))
+    }
+
+    /// Makes `job` the owner, unless the table has one other than `former`.
+    pub fn take_ownership(&self, table: &str, job: &str, former: Option<&str>) -> Result<()> {
+        match self.owner(table)? {
+            Some(owner) if Some(owner.as_str()) == former => {
+                self.0.delete(&Self::owner_path(table))?
+            }
+            Some(_) => return Ok(()),
+            None => {}
+        }
+        self.0.put_if_absent(&Self::owner_path(table), job.to_owned().into()).map(drop)
     }
 
     /// Lists every seal of the job, so it is for first runs only.

@@ -1,18 +1,19 @@
 //! Parquet input, one row group to a chunk.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use arrow::util::display::array_value_to_string;
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use parquet::basic::Type as PhysicalType;
 use parquet::file::metadata::{
-    FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
 };
 
 use super::{Content, Input, Records};
@@ -22,7 +23,7 @@ const BATCH_BYTES: i64 = 1 << 20;
 
 pub struct Reader {
     pub content: Content,
-    next: RowGroup,
+    groups: std::vec::IntoIter<RowGroup>,
     rows_before: u64,
 }
 
@@ -35,34 +36,33 @@ pub struct RowGroup {
 
 impl Reader {
     pub fn open(input: &Input, content: Content) -> Result<Self> {
-        // Parquet's own types decide, not the way that one library held the data in memory.
-        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let footer = ParquetMetaDataReader::new().parse_and_finish(&File::open(&input.path)?);
-        let footer = Arc::new(with_true_row_count(footer.map_err(damaged)?));
-        let mut file = ArrowReaderMetadata::try_new(footer, options.clone()).map_err(damaged)?;
-        if let Some(schema) = with_int96_as_micros(&file) {
-            file =
-                ArrowReaderMetadata::try_new(file.metadata().clone(), options.with_schema(schema))?;
-        }
-        Ok(Self {
-            content,
-            next: RowGroup { path: input.path.clone(), file, index: 0 },
-            rows_before: 0,
-        })
+        Ok(Self { content, groups: row_groups(&input.path)?.into_iter(), rows_before: 0 })
     }
 
     pub fn next_row_group(&mut self) -> Result<Option<(u64, Records)>> {
-        if self.next.index == self.next.file.metadata().num_row_groups() {
+        let Some(group) = self.groups.next() else {
             self.content.read_to(u64::MAX)?;
             return Ok(None);
-        }
-        let (group, offset) = (self.next.clone(), self.rows_before);
-        self.next.index += 1;
+        };
+        let offset = self.rows_before;
         self.rows_before += group.rows() as u64;
         // Digesting in steps keeps other threads from waiting for the whole file.
         self.content.read_to(self.content.digest().length + group.size())?;
         Ok(Some((offset, Records::RowGroup(group))))
     }
+}
+
+pub fn row_groups(path: &Path) -> Result<Vec<RowGroup>> {
+    // Parquet's own types decide, not the way that one library held the data in memory.
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    let footer = ParquetMetaDataReader::new().parse_and_finish(&File::open(path)?);
+    let footer = Arc::new(with_true_row_count(footer.map_err(damaged)?));
+    let mut file = ArrowReaderMetadata::try_new(footer, options.clone()).map_err(damaged)?;
+    if let Some(schema) = with_int96_as_micros(&file) {
+        file = ArrowReaderMetadata::try_new(file.metadata().clone(), options.with_schema(schema))?;
+    }
+    let group = |index| RowGroup { path: path.to_owned(), file: file.clone(), index };
+    Ok((0..file.metadata().num_row_groups()).map(group).collect())
 }
 
 /// Some writers leave the file's count at 0, and the library would then read no row.
@@ -114,12 +114,45 @@ impl RowGroup {
 
     pub fn batches(&self) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
         let row_bytes = self.metadata().total_byte_size() / self.metadata().num_rows().max(1);
-        self.read((BATCH_BYTES / row_bytes.max(1)).clamp(16, 8192) as usize)
+        self.read((BATCH_BYTES / row_bytes.max(1)).clamp(16, 8192) as usize, ProjectionMask::all())
     }
 
     /// Decodes every page, so that damage is found before the bytes are copied.
     pub fn verify(&self) -> Result<()> {
-        self.expect_rows(self.batches()?.map(|batch| Ok(batch?.num_rows())).sum::<Result<usize>>()?)
+        let (mut rows, mut nulls) = (0, vec![0; self.schema().fields().len()]);
+        for batch in self.batches()? {
+            let batch = batch?;
+            rows += batch.num_rows();
+            nulls
+                .iter_mut()
+                .zip(batch.columns())
+                .for_each(|(sum, array)| *sum += array.logical_null_count() as u64);
+        }
+        let stated =
+            self.metadata().columns().iter().map(|chunk| chunk.statistics()?.null_count_opt());
+        if stated.zip(nulls).any(|(stated, nulls)| stated == Some(0) && nulls > 0) {
+            return Err(damaged("a column holds nulls, though its statistics say not"));
+        }
+        self.expect_rows(rows)
+    }
+
+    /// One field, whole.
+    pub fn field(&self, index: usize) -> Result<ArrayRef> {
+        let mask = ProjectionMask::roots(self.file.parquet_schema(), [index]);
+        let batch = self.read(self.rows(), mask)?.next().transpose()?;
+        self.expect_rows(batch.as_ref().map_or(0, RecordBatch::num_rows))?;
+        Ok(batch.map_or_else(
+            || new_empty_array(self.schema().field(index).data_type()),
+            |batch| batch.column(0).clone(),
+        ))
+    }
+
+    /// The encoded values of a field that is not nested.
+    pub fn chunk(&self, index: usize) -> Option<&ColumnChunkMetaData> {
+        let schema = self.file.parquet_schema();
+        let leaf = (index..schema.num_columns())
+            .find(|&leaf| schema.get_column_root_idx(leaf) == index)?;
+        (!self.schema().field(index).data_type().is_nested()).then(|| self.metadata().column(leaf))
     }
 
     pub fn expect_rows(&self, decoded: usize) -> Result<()> {
@@ -130,17 +163,24 @@ impl RowGroup {
     }
 
     pub(super) fn first_row(&self) -> Result<String> {
-        let Some(batch) = self.read(1)?.next().transpose()? else { return Ok(String::new()) };
+        let Some(batch) = self.read(1, ProjectionMask::all())?.next().transpose()? else {
+            return Ok(String::new());
+        };
         let cells =
             batch.columns().iter().map(|array| array_value_to_string(array, 0).unwrap_or_default());
         Ok(cells.collect::<Vec<_>>().join("\0"))
     }
 
-    fn read(&self, batch_rows: usize) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+    fn read(
+        &self,
+        batch_rows: usize,
+        fields: ProjectionMask,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
         let reader =
             ParquetRecordBatchReaderBuilder::new_with_metadata(self.open()?, self.file.clone())
                 .with_row_groups(vec![self.index])
                 .with_batch_size(batch_rows)
+                .with_projection(fields)
                 .build()
                 .map_err(damaged)?;
         Ok(reader.map(|batch| batch.map_err(damaged)))

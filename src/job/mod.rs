@@ -1,17 +1,26 @@
 //! Job files and the project folder that holds them. `docs/jobs.md` lists every key.
 
+mod choice;
+mod hint;
+mod incremental;
 mod project;
 mod resource;
 mod toml_file;
 mod trigger;
+mod write;
 
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+pub use choice::Take;
+pub use hint::Hint;
+pub use incremental::{Edge, Incremental, OnMissing};
 pub use project::{DaemonSettings, Project};
-pub use resource::{Format, Hint, OnChangedFile, Resource, ResourceKeys, WriteDisposition};
+pub use resource::{Format, OnChangedFile, Resource, ResourceKeys, Snapshot};
+pub use toml_file::Names;
 pub use trigger::Trigger;
+pub use write::{WriteDisposition, WriteRules};
 
 use crate::error::{Error, Result};
 

@@ -5,11 +5,15 @@ use std::path::Path;
 
 use encoding_rs::Encoding;
 use globset::{GlobBuilder, GlobMatcher};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::toml_file::WordOr;
+use super::choice::Choice;
+use super::hint::HintKeys;
+use super::toml_file::{Names, SwitchOr, WordOr};
+use super::write::Stamps;
+use super::{Hint, Incremental, WriteDisposition, WriteRules};
 use crate::error::{At, Error, Result};
-use crate::schema::{BOOKKEEPING, ColumnType, Contract, Mode, Naming};
+use crate::schema::{BOOKKEEPING, Contract, Mode, Naming};
 
 #[derive(Debug, Clone)]
 pub struct Resource {
@@ -21,21 +25,19 @@ pub struct Resource {
     pub encoding: Option<&'static Encoding>,
     /// The keys that lead to the records of a JSON document.
     pub data_selector: Vec<String>,
-    pub write_disposition: WriteDisposition,
+    pub write: WriteRules,
+    pub incremental: Option<Incremental>,
+    pub snapshot: Option<Snapshot>,
+    pub choice: Choice,
     pub on_changed_file: OnChangedFile,
     pub allow_empty: bool,
     pub naming: Naming,
     /// How many levels of objects and lists are taken apart.
     pub nesting: u32,
+    /// Objects and lists become structs and arrays.
+    pub is_native: bool,
     pub hints: Vec<Hint>,
     pub contract: Contract,
-}
-
-#[derive(Debug, Clone)]
-pub struct Hint {
-    pub column: String,
-    pub data_type: Option<ColumnType>,
-    pub nullable: bool,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -54,6 +56,23 @@ pub struct ResourceKeys {
     pub nested_types: NestedTypes,
     pub columns: BTreeMap<String, HintKeys>,
     pub schema_contract: Option<WordOr<Mode, Contract>>,
+    pub primary_key: Names,
+    pub merge_key: Names,
+    pub range: Option<String>,
+    pub dedup_sort: Option<String>,
+    pub hard_delete: Option<String>,
+    pub soft_delete: bool,
+    pub update_exclude: Names,
+    pub compare_exclude: Names,
+    pub audit_columns: SwitchOr<Stamps>,
+    pub snapshot: Option<Snapshot>,
+    pub incremental: Option<Incremental>,
+    pub partition_by: Names,
+    pub deletion_vectors: bool,
+    pub include: Names,
+    pub exclude: Names,
+    pub rename: BTreeMap<String, String>,
+    pub column_order: Names,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, clap::ValueEnum)]
@@ -64,14 +83,6 @@ pub enum Format {
     Csv,
     Tsv,
     Parquet,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum WriteDisposition {
-    #[default]
-    Append,
-    Replace,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
@@ -89,28 +100,15 @@ pub enum NestedTypes {
     #[default]
     Tables,
     Json,
+    Native,
 }
 
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct HintKeys {
-    data_type: Option<HintType>,
-    precision: Option<u8>,
-    scale: Option<u8>,
-    nullable: Option<bool>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+/// Which files make up an scd2 snapshot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum HintType {
-    Text,
-    Bigint,
-    Double,
-    Bool,
-    Timestamp,
-    Date,
-    Decimal,
-    Json,
+pub enum Snapshot {
+    AllFiles,
+    NewFiles,
 }
 
 impl Format {
@@ -135,15 +133,9 @@ impl Format {
     }
 }
 
-impl std::fmt::Display for WriteDisposition {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
-
 impl Resource {
     pub fn new(name: &str, keys: ResourceKeys) -> Result<Self> {
-        let glob = keys.glob.ok_or_else(|| {
+        let glob = keys.glob.as_ref().ok_or_else(|| {
             Error::usage("missing key `glob`")
                 .with_hint("say which files to load, as in glob = \"*.csv\"")
         })?;
@@ -152,16 +144,16 @@ impl Resource {
         if table.starts_with("_freshet") {
             return Err(Error::usage("table names that start with `_freshet` are reserved"));
         }
+        let write = WriteRules::new(&keys)?;
         let mut hints: Vec<Hint> = Vec::new();
-        for (name, hint) in keys.columns {
-            let column = keys.naming.normalize(&name);
+        for (name, hint) in &keys.columns {
+            let column = keys.naming.normalize(name);
             if BOOKKEEPING.contains(&column.as_str())
                 || hints.iter().any(|hint| hint.column == column)
             {
                 return Err(Error::usage(format!("column `{name}`: the name `{column}` is taken")));
             }
-            let data_type = hint.data_type().at(format!("column `{name}`"))?;
-            hints.push(Hint { column, data_type, nullable: hint.nullable.unwrap_or(true) });
+            hints.push(Hint::new(column, hint, keys.naming).at(format!("column `{name}`"))?);
         }
         Ok(Self {
             table,
@@ -171,12 +163,18 @@ impl Resource {
             delimiter: keys.delimiter.map(delimiter).transpose()?,
             encoding: keys.encoding.as_deref().map(encoding).transpose()?,
             data_selector: selector(keys.data_selector.as_deref().unwrap_or_default())?,
-            write_disposition: keys.write_disposition,
+            write,
+            choice: Choice::new(&keys),
+            incremental: keys.incremental.map(|given| given.validated(keys.naming)).transpose()?,
+            snapshot: keys.snapshot,
+            is_native: keys.nested_types == NestedTypes::Native,
             on_changed_file: keys.on_changed_file,
             allow_empty: keys.allow_empty,
             naming: keys.naming,
             nesting: match keys.nested_types {
-                NestedTypes::Tables => keys.max_table_nesting.unwrap_or(u32::MAX),
+                NestedTypes::Tables | NestedTypes::Native => {
+                    keys.max_table_nesting.unwrap_or(u32::MAX)
+                }
                 NestedTypes::Json => 0,
             },
             hints,
@@ -187,33 +185,25 @@ impl Resource {
             },
         })
     }
-}
 
-impl HintKeys {
-    fn data_type(&self) -> Result<Option<ColumnType>> {
-        if self.data_type != Some(HintType::Decimal) && self.precision.or(self.scale).is_some() {
-            return Err(Error::usage("`precision` and `scale` go with data_type = \"decimal\""));
-        }
-        let Some(data_type) = self.data_type else { return Ok(None) };
-        Ok(Some(match data_type {
-            HintType::Text => ColumnType::Text,
-            HintType::Bigint => ColumnType::Bigint,
-            HintType::Double => ColumnType::Double,
-            HintType::Bool => ColumnType::Bool,
-            HintType::Timestamp => ColumnType::Timestamp,
-            HintType::Date => ColumnType::Date,
-            HintType::Json => ColumnType::Json,
-            HintType::Decimal => {
-                let precision = self.precision.unwrap_or(38);
-                let scale = self.scale.unwrap_or(if self.precision.is_some() { 0 } else { 9 });
-                if !(1..=38).contains(&precision) || scale > precision {
-                    return Err(Error::usage(
-                        "`precision` is 1 to 38, and `scale` at most `precision`",
-                    ));
-                }
-                ColumnType::Decimal { precision, scale }
+    /// Whether freshet fills the column of this name itself.
+    pub fn reserves(&self, name: &str) -> bool {
+        BOOKKEEPING.contains(&name)
+            || self.write.stamps.all().any(|stamp| stamp.to_lowercase() == name.to_lowercase())
+    }
+
+    /// Names the resource's ledger. A backfill has its own, so it reads each file once more.
+    pub fn ledger_name(&self) -> String {
+        match &self.incremental {
+            Some(Incremental { initial_value, end_value: Some(end), .. }) => {
+                format!(
+                    "{} from {} to {end}",
+                    self.table,
+                    initial_value.as_deref().unwrap_or("the start")
+                )
             }
-        }))
+            _ => self.table.clone(),
+        }
     }
 }
 

@@ -4,8 +4,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::path::Path;
 
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{self, DeserializeOwned, IntoDeserializer, MapAccess, Visitor};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{self, DeserializeOwned, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use toml::de::{DeTable, DeValue};
 
@@ -114,27 +114,61 @@ pub enum WordOr<W, T> {
     Table(T),
 }
 
+/// A key that takes one name or a list of them.
+#[derive(Debug, Clone, Default)]
+pub struct Names(pub Vec<String>);
+
+/// A key that takes `false`, a table, or `true` for the default table.
+#[derive(Debug, Clone, Default)]
+pub struct SwitchOr<T>(pub Option<T>);
+
 impl<'de, W: Deserialize<'de>, T: Deserialize<'de>> Deserialize<'de> for WordOr<W, T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // `#[serde(untagged)]` would hide which key of the table is wrong.
-        struct Either<W, T>(PhantomData<(W, T)>);
-
-        impl<'de, W: Deserialize<'de>, T: Deserialize<'de>> Visitor<'de> for Either<W, T> {
-            type Value = WordOr<W, T>;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a string or a table")
-            }
-
-            fn visit_str<E: de::Error>(self, word: &str) -> Result<Self::Value, E> {
-                W::deserialize(word.into_deserializer()).map(WordOr::Word)
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
-                T::deserialize(MapAccessDeserializer::new(table)).map(WordOr::Table)
-            }
-        }
-
         deserializer.deserialize_any(Either(PhantomData))
+    }
+}
+
+impl<'de> Deserialize<'de> for Names {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(match WordOr::deserialize(deserializer)? {
+            WordOr::Word(name) => vec![name],
+            WordOr::Table(names) => names,
+        }))
+    }
+}
+
+impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for SwitchOr<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(match WordOr::<bool, T>::deserialize(deserializer)? {
+            WordOr::Word(is_on) => is_on.then(T::default),
+            WordOr::Table(table) => Some(table),
+        }))
+    }
+}
+
+/// `#[serde(untagged)]` would hide which key of the table is wrong.
+struct Either<W, T>(PhantomData<(W, T)>);
+
+impl<'de, W: Deserialize<'de>, T: Deserialize<'de>> Visitor<'de> for Either<W, T> {
+    type Value = WordOr<W, T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("anything but a number")
+    }
+
+    fn visit_bool<E: de::Error>(self, word: bool) -> Result<Self::Value, E> {
+        W::deserialize(word.into_deserializer()).map(WordOr::Word)
+    }
+
+    fn visit_str<E: de::Error>(self, word: &str) -> Result<Self::Value, E> {
+        W::deserialize(word.into_deserializer()).map(WordOr::Word)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+        T::deserialize(SeqAccessDeserializer::new(list)).map(WordOr::Table)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(table)).map(WordOr::Table)
     }
 }

@@ -8,15 +8,15 @@ use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Field, Float64Type, Int64Type, Schema, TimeUnit,
     TimestampMicrosecondType, TimestampNanosecondType,
 };
-use arrow::json::writer::{EncoderOptions, make_encoder};
 use chrono::{DateTime, SecondsFormat};
 
 use super::place::RENAME_ONE;
-use super::rows::{Row, Rows, Slot};
+use super::rows::{Links, Row, Rows, Slot, TableRows};
+use super::rules::Demand;
 use crate::error::{At, Error, Result};
 use crate::format::Fault;
 use crate::format::parquet::RowGroup;
-use crate::package::can_copy;
+use crate::package::{can_copy, to_json};
 use crate::schema::{ColumnId, ColumnType, TableId, Value};
 
 /// Smaller row groups are gathered into larger ones, which readers prefer.
@@ -28,7 +28,7 @@ pub struct ArrowWalker {
 
 struct Binding {
     slot: Slot,
-    /// None for a column of the null type, which says nothing.
+    /// None for a column that is left out, or of the null type.
     data_type: Option<ColumnType>,
     /// The file's values are those of `data_type`, bit for bit.
     is_verbatim: bool,
@@ -59,7 +59,18 @@ impl ArrowWalker {
         let mut fields: Vec<Binding> = Vec::new();
         for field in schema.fields() {
             let (name, own) = (rename(field.name()), field.data_type());
-            let slot = if task.is_normalized { Slot::new(name) } else { Slot::of_key(name)? };
+            let slot = if task.is_normalized {
+                Some(Slot::new(name.clone()))
+            } else {
+                Slot::of_header(field.name(), task.resource)?
+            };
+            let Some(slot) = slot else {
+                fields.push(Binding { slot: Slot::default(), data_type: None, is_verbatim: false });
+                continue;
+            };
+            if own.is_nested() {
+                task.resource.choice.check_whole(&name)?;
+            }
             let data_type = ColumnType::from_arrow(own, &rename);
             let is_nested = |data_type: &ColumnType| matches!(data_type, ColumnType::Nested(_));
             let clashes = |other: &Binding| {
@@ -73,8 +84,7 @@ impl ArrowWalker {
                 ))
                 .with_hint(RENAME_ONE));
             }
-            let is_verbatim = *own == data_type.to_arrow()
-                || matches!(own, DataType::Timestamp(TimeUnit::Microsecond, _));
+            let is_verbatim = data_type.is_verbatim(own);
             fields.push(Binding {
                 slot,
                 is_verbatim,
@@ -116,9 +126,17 @@ impl ArrowWalker {
             ids.iter().position(|&own| own == Some(id)).filter(|&index| fits(index, id))
         };
         let sources: Vec<_> = rows.family.tables()[table].columns.iter().map(source).collect();
-        let is_whole =
-            sources.iter().flatten().count() == self.fields.len() && rows.is_plain(table);
-        Ok(is_whole.then_some((table, sources)))
+        let is_met = |(slot, demand): &(Slot, Demand)| {
+            let field = self.fields.iter().position(|field| field.slot.name == slot.name);
+            let nulls = field.and_then(|index| chunks[index].statistics()?.null_count_opt());
+            *demand != Demand::NotEmpty && nulls == Some(0)
+        };
+        let TableRows { links, demands, .. } = &rows.tables[table];
+        let is_plain =
+            *links == Links::default() && rows.gate.is_none() && demands.iter().all(is_met);
+        let typed = self.fields.iter().filter(|field| field.data_type.is_some()).count();
+        Ok((is_plain && typed > 0 && sources.iter().flatten().count() == typed)
+            .then_some((table, sources)))
     }
 
     pub fn batch(&mut self, rows: &mut Rows, batch: &RecordBatch) -> Result<(), Fault> {
@@ -126,23 +144,20 @@ impl ArrowWalker {
         for at in 0..batch.num_rows() {
             self.row(rows, &columns, at).map_err(|error| Fault { at, error })?;
         }
-        for (field, values) in self.fields.iter_mut().zip(columns) {
-            let table = rows.family.find_table(&rows.context.task.resource.table);
-            let id = table.and_then(|table| rows.family.find_column(table, &field.slot.name));
-            if let (Values::Nested(array), Some(id)) = (values, id) {
-                rows.cells[id].nested = Some(array);
-            }
-        }
         Ok(())
     }
 
     fn read(&mut self, rows: &mut Rows, batch: &RecordBatch) -> Result<Vec<Values>> {
         let ids = self.declare(rows)?.map(|(_, ids)| ids).unwrap_or_default();
         let read = |(index, (field, array)): (usize, (&Binding, &ArrayRef))| {
-            let stored =
-                ids.get(index).copied().flatten().map(|id| &rows.family.column(id).data_type);
-            Values::new(array, field.data_type.as_ref(), stored)
-                .at(format!("column `{}`", field.slot.name))
+            let id = ids.get(index).copied().flatten();
+            let stored = id.map(|id| rows.family.resolved(id).data_type);
+            let values = Values::new(array, field.data_type.as_ref(), stored)
+                .at(format!("column `{}`", field.slot.name))?;
+            if let (Values::Nested(array), Some(id)) = (&values, id) {
+                rows.cells[id].nested = Some(array.clone());
+            }
+            Ok(values)
         };
         self.fields.iter().zip(batch.columns()).enumerate().map(read).collect()
     }
@@ -158,11 +173,7 @@ impl ArrowWalker {
 }
 
 impl Values {
-    fn new(
-        array: &ArrayRef,
-        own: Option<&ColumnType>,
-        stored: Option<&ColumnType>,
-    ) -> Result<Self> {
+    fn new(array: &ArrayRef, own: Option<&ColumnType>, stored: Option<ColumnType>) -> Result<Self> {
         use ColumnType::*;
         let Some(own) = own else { return Ok(Self::Null) };
         let cast = |array: &ArrayRef, to: &DataType| {
@@ -186,7 +197,7 @@ impl Values {
             },
             Text => Self::Text(natural()?.as_string().clone()),
             Binary => Self::Binary(natural()?.as_binary().clone()),
-            Nested(_) if stored == Some(own) => {
+            Nested(_) if stored.is_some_and(|stored| stored.union(own) == Some(stored)) => {
                 let nested = natural()?;
                 if has_nanos(array.data_type()) && *cast(&nested, array.data_type())? != **array {
                     return Err(Error::input("a nested timestamp is finer than a microsecond")
@@ -242,20 +253,6 @@ impl Values {
             _ => Ok(()),
         }
     }
-}
-
-fn to_json(array: &ArrayRef) -> Result<StringArray> {
-    let field = Arc::new(Field::new("", array.data_type().clone(), true));
-    let options = EncoderOptions::default().with_explicit_nulls(true);
-    let mut encoder = make_encoder(&field, array, &options).map_err(Error::input)?;
-    let encode = |at| {
-        let mut json = Vec::new();
-        array.is_valid(at).then(|| {
-            encoder.encode(at, &mut json);
-            String::from_utf8_lossy(&json).into_owned()
-        })
-    };
-    Ok((0..array.len()).map(encode).collect())
 }
 
 fn inner_fields(data_type: &DataType) -> &[Arc<Field>] {

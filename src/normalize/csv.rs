@@ -11,14 +11,15 @@ use crate::schema::Value;
 #[derive(Default)]
 pub struct CsvWalker {
     header: Option<Arc<Header>>,
-    columns: Vec<Slot>,
+    /// None for a column that the job leaves out.
+    columns: Vec<Option<Slot>>,
 }
 
 impl CsvWalker {
     pub fn rows(&mut self, rows: &mut Rows, text: &str, header: &Arc<Header>) -> Result<(), Fault> {
         if self.header.as_ref() != Some(header) {
-            let naming = rows.context.task.resource.naming;
-            let columns = header.names.iter().map(|name| Slot::of_key(naming.normalize(name)));
+            let columns =
+                header.names.iter().map(|name| Slot::of_header(name, rows.context.task.resource));
             self.columns =
                 columns.collect::<Result<_>>().map_err(|error| Fault { at: 0, error })?;
             self.header = Some(header.clone());
@@ -53,7 +54,7 @@ impl CsvWalker {
             let cell;
             (cell, ends_row) = splitter.cell()?;
             match (cell, self.columns.get_mut(count), &mut row) {
-                (Some(cell), Some(column), Some(row)) => {
+                (Some(cell), Some(Some(column)), Some(row)) => {
                     rows.put(row, column, Value::Cell(cell))?
                 }
                 (Some(_), None, _) => return Err(ragged("more", width)),

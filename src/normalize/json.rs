@@ -8,14 +8,18 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::ids::RowId;
+use super::nest::Filled;
 use super::place::{KEEP_AS_JSON, RENAME_ONE};
 use super::rows::{Row, Rows, Slot};
 use crate::error::{Error, Result};
 use crate::format::Fault;
 use crate::format::json::{Lead, Scanner, compact};
-use crate::schema::Value;
+use crate::job::Take;
+use crate::schema::{ELEMENT, Shape, Value};
 
 const MAX_DEPTH: usize = 100;
+/// Readers refuse a schema that is much deeper.
+const MAX_NATIVE_DEPTH: usize = 24;
 /// Keys that never make a column, such as ids with null values, must not pile up.
 const MAX_NODES: usize = 100_000;
 
@@ -33,18 +37,25 @@ pub struct JsonWalker {
 #[derive(Default)]
 struct Node {
     column: Slot,
-    is_json: bool,
+    /// The keys from the top of the record to here.
+    path: String,
+    take: Take,
+    /// Its objects and lists are not flattened, and make no child table.
+    is_whole: bool,
+    /// It lies inside a native struct or array.
+    is_inner: bool,
     /// The keys that came first inside this one, and right after it, last time.
     first: (Lead, NodeId),
     next: (Lead, NodeId),
     table: usize,
-    child_table: Option<usize>,
+    /// The nodes below it for a child table and for each [`Shape`], or 0 until they are needed.
+    top: NodeId,
+    inner: [NodeId; 2],
     children: HashMap<Box<str>, NodeId>,
 }
 
 struct Table {
     slot: Slot,
-    top: NodeId,
     /// The row that last gave this table a list, and where that list is in the record.
     last_list: (RowId, Range<usize>),
 }
@@ -86,7 +97,7 @@ impl JsonWalker {
     ) -> Result<(), Fault> {
         if self.nodes.is_empty() || self.nodes.len() > MAX_NODES {
             *self = Self::default();
-            self.table(rows.context.task.resource.table.clone());
+            self.top(rows.context.task.resource.table.clone(), String::new());
         }
         for record in records {
             let json = Scanner::new(&text[record.start..], record.len());
@@ -100,7 +111,7 @@ impl JsonWalker {
     fn record(&mut self, cursor: &mut Cursor) -> Result<()> {
         let levels = cursor.rows.context.task.resource.nesting;
         let row = cursor.rows.open_root()?;
-        self.fill(cursor, row, self.tables[0].top, levels, levels)?;
+        self.fill(cursor, row, 0, levels, levels)?;
         cursor.json.finish()
     }
 
@@ -171,18 +182,19 @@ impl JsonWalker {
         node: NodeId,
         budget: Budget,
     ) -> Result<()> {
-        let (Node { column, is_json, .. }, Cursor { rows, json, .. }) =
+        let (Node { column, is_whole, take, .. }, Cursor { rows, json, .. }) =
             (&mut self.nodes[node], &mut *cursor);
         match json.peek() {
+            first if *take != Take::All && (*take == Take::Nothing || !b"{[".contains(&first)) => {
+                json.skip().map(drop)
+            }
             b'"' => rows.put(row, column, Value::Text(json.string(&mut self.scratch)?)),
             first @ (b't' | b'f') => {
                 if first == b't' { json.word("true") } else { json.word("false") }?;
                 rows.put(row, column, Value::Bool(first == b't'))
             }
             b'n' => json.word("null"),
-            b'{' | b'[' if *is_json || budget.here == 0 => {
-                rows.put(row, column, Value::Json(compact(json.skip()?, &mut self.scratch)?))
-            }
+            b'{' | b'[' if *is_whole || budget.here == 0 => self.whole(cursor, row, node, budget),
             b'{' => self.object(cursor, row, node, Budget { here: budget.here - 1, ..budget }),
             b'[' => self.list(cursor, row, node, budget.row - 1),
             _ => match json.number()? {
@@ -208,21 +220,20 @@ impl JsonWalker {
             return Ok(());
         }
         cursor.descend()?;
-        let table = match self.nodes[node].child_table {
-            Some(table) => table,
-            None => {
-                let Node { table, column, .. } = &self.nodes[node];
-                let table =
-                    self.table(format!("{}__{}", self.tables[*table].slot.name, column.name));
-                *self.nodes[node].child_table.insert(table)
-            }
-        };
+        if self.nodes[node].top == 0 {
+            let Node { table, column, path, .. } = &self.nodes[node];
+            let (name, path) =
+                (format!("{}__{}", self.tables[*table].slot.name, column.name), path.clone());
+            self.nodes[node].top = self.top(name, path);
+        }
+        let top = self.nodes[node].top;
+        let table = self.nodes[top].table;
         let is_repeat = self.tables[table].last_list.0 == parent.id;
         for position in 0.. {
-            let Table { slot, top, .. } = &mut self.tables[table];
+            let slot = &mut self.tables[table].slot;
             let row =
                 if is_repeat { None } else { cursor.rows.open_child(slot, parent, position)? };
-            let top = *top;
+
             self.fill(cursor, row, top, levels, levels.saturating_sub(1))?;
             if !cursor.json.has_next(false, b']')? {
                 break;
@@ -241,32 +252,108 @@ impl JsonWalker {
         Ok(())
     }
 
+    /// Stores an object or list in one column: as a struct or array if it can, else as JSON text.
+    fn whole(
+        &mut self,
+        cursor: &mut Cursor,
+        row: &mut Row,
+        node: NodeId,
+        budget: Budget,
+    ) -> Result<()> {
+        let shape = if cursor.json.peek() == b'[' { Shape::List } else { Shape::Struct };
+        let resource = cursor.rows.context.task.resource;
+        let may_create = (resource.is_native || self.nodes[node].is_inner)
+            && budget.here > 0
+            && cursor.depth < MAX_NATIVE_DEPTH;
+        let (start, budget) = (cursor.json.at, Budget::of_row(budget.here.saturating_sub(1)));
+        while let Some(mut nest) =
+            cursor.rows.open_nest(row, &mut self.nodes[node].column, shape, may_create)?
+        {
+            let inner = self.inner(node, shape);
+            if shape == Shape::Struct {
+                let mut part = cursor.rows.open_part(&nest);
+                self.object(cursor, &mut part, inner, budget)?;
+                cursor.rows.close_part(row, &mut nest, part)?;
+            } else {
+                cursor.descend()?;
+                let mut is_first = true;
+                while cursor.json.has_next(std::mem::take(&mut is_first), b']')? {
+                    let mut part = cursor.rows.open_part(&nest);
+                    self.value(cursor, &mut part, inner, budget)?;
+                    cursor.rows.close_part(row, &mut nest, part)?;
+                }
+                cursor.depth -= 1;
+            }
+            let filled = cursor.rows.close_nest(row, nest);
+            if filled == Filled::Done {
+                return Ok(());
+            }
+            cursor.json.at = start;
+            if filled == Filled::Misfit {
+                break;
+            }
+        }
+        let Node { column, path, .. } = &mut self.nodes[node];
+        resource.choice.check_whole(path)?;
+        cursor.rows.put(row, column, Value::Json(compact(cursor.json.skip()?, &mut self.scratch)?))
+    }
+
+    /// The node above a struct's fields, or of an array's elements.
+    fn inner(&mut self, owner: NodeId, shape: Shape) -> NodeId {
+        if self.nodes[owner].inner[shape as usize] == 0 {
+            let Node { path, take, .. } = &self.nodes[owner];
+            let column = Slot::new(if shape == Shape::List { ELEMENT } else { "" }.to_owned());
+            let node = Node {
+                column,
+                path: path.clone(),
+                take: *take,
+                is_whole: true,
+                is_inner: true,
+                ..Node::default()
+            };
+            self.nodes[owner].inner[shape as usize] = self.nodes.len();
+            self.nodes.push(node);
+        }
+        self.nodes[owner].inner[shape as usize]
+    }
+
     fn child(&mut self, rows: &Rows, parent: NodeId, key: &str) -> Result<NodeId> {
-        let (id, Node { column, table, children, .. }) = (self.nodes.len(), &self.nodes[parent]);
-        if let Some(&node) = children.get(key) {
+        let (id, above) = (self.nodes.len(), &self.nodes[parent]);
+        if let Some(&node) = above.children.get(key) {
             return Ok(node);
         }
-        let name = rows.context.task.resource.naming.normalize(key);
-        let name = if column.name.is_empty() { name } else { format!("{}__{name}", column.name) };
-        let place = (self.tables[*table].slot.name.clone(), name);
-        let is_json = rows.context.json_columns.contains(&place);
-        let node =
-            Node { column: Slot::of_key(place.1)?, is_json, table: *table, ..Node::default() };
+        let (resource, &Node { table, is_inner, .. }) = (rows.context.task.resource, above);
+        let own = resource.naming.normalize(key);
+        let below =
+            |outer: &str| if outer.is_empty() { own.clone() } else { format!("{outer}__{own}") };
+        let path = below(&above.path);
+        let name = resource.choice.new_name(&path).unwrap_or_else(|| below(&above.column.name));
+        let (take, place) =
+            (resource.choice.take(&path), (self.tables[table].slot.name.clone(), name));
+        let is_whole =
+            resource.is_native || is_inner || rows.context.whole_columns.contains(&place);
+        let column = if is_inner || take == Take::Nothing {
+            Slot::new(place.1)
+        } else {
+            Slot::of_key(place.1, resource)?
+        };
         self.nodes[parent].children.insert(key.into(), id);
-        self.nodes.push(node);
+        self.nodes.push(Node { column, path, take, is_whole, is_inner, table, ..Node::default() });
         Ok(id)
+    }
+
+    /// Adds a node above the keys of a table's rows.
+    fn top(&mut self, table: String, path: String) -> NodeId {
+        let table = self.table(table);
+        self.nodes.push(Node { table, path, ..Node::default() });
+        self.nodes.len() - 1
     }
 
     fn table(&mut self, name: String) -> usize {
         *self.table_ids.entry(name).or_insert_with_key(|name| {
-            let (table, top) = (self.tables.len(), self.nodes.len());
-            self.nodes.push(Node { table, ..Node::default() });
-            self.tables.push(Table {
-                slot: Slot::new(name.clone()),
-                top,
-                last_list: Default::default(),
-            });
-            table
+            self.tables
+                .push(Table { slot: Slot::new(name.clone()), last_list: Default::default() });
+            self.tables.len() - 1
         })
     }
 }

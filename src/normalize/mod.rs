@@ -7,14 +7,17 @@
 
 mod arrow;
 mod csv;
+mod cursor;
 mod ids;
 mod json;
+mod nest;
 mod place;
 mod rows;
+mod rules;
+mod tables;
 mod turns;
 mod worker;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -23,11 +26,12 @@ use foldhash::HashSet;
 
 use crate::error::{Error, Kind, Result};
 use crate::format::{Chunks, Digest, Input};
-use crate::job::Resource;
-use crate::package::{DataFile, TableLoad};
-use crate::schema::{BOOKKEEPING, ColumnType, Family, ROW_ID, TableSchema};
+use crate::job::{Resource, WriteRules};
+use crate::package::{Cursor, TableLoad};
+use crate::schema::{ColumnType, Family, ROW_ID, TableSchema};
+use cursor::Peak;
 use turns::{Ending, Turns};
-use worker::{Tally, Worker};
+use worker::{Tally, Worker, Written};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Tuning {
@@ -35,12 +39,14 @@ pub struct Tuning {
     pub chunk_bytes: usize,
     /// Each thread writes its own files, so a small input gets few threads.
     pub bytes_per_thread: u64,
+    /// How much each of a merge's lists of keys or values holds before it goes to disk.
+    pub spill_bytes: usize,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { threads, chunk_bytes: 1 << 20, bytes_per_thread: 4 << 20 }
+        Self { threads, chunk_bytes: 1 << 20, bytes_per_thread: 4 << 20, spill_bytes: 32 << 20 }
     }
 }
 
@@ -71,6 +77,10 @@ pub struct Task<'a> {
     /// Root tables of other resources, whose names a child table must not take.
     pub other_roots: &'a [String],
     pub load_id: &'a str,
+    /// The time of the run, in microseconds.
+    pub now: i64,
+    /// Where an incremental resource starts.
+    pub cursor: Option<&'a Cursor>,
     /// Each table's files go into a folder of its name in here. Without it, none are written.
     pub folder: Option<&'a Path>,
     /// The inputs are a package's own files, so their names and ids stay as they are.
@@ -82,6 +92,9 @@ pub struct Task<'a> {
 pub struct Normalized {
     /// Every table of the family, with its number of new rows, children before their parents.
     pub tables: Vec<(TableLoad, u64)>,
+    /// With names as the root table spells them.
+    pub write: WriteRules,
+    pub cursor: Option<Cursor>,
     /// One for each input.
     pub digests: Vec<Digest>,
     pub notes: Vec<String>,
@@ -92,7 +105,7 @@ struct Context<'a> {
     task: &'a Task<'a>,
     root_has_ids: bool,
     /// Table and column names whose objects and lists are never taken apart.
-    json_columns: HashSet<(String, String)>,
+    whole_columns: HashSet<(String, String)>,
 }
 
 pub fn normalize(task: &Task) -> Result<Normalized> {
@@ -118,12 +131,12 @@ pub fn normalize(task: &Task) -> Result<Normalized> {
             joined.chain([Ok(own)]).collect::<Result<Vec<Tally>>>()
         })?;
         match turns.end()? {
-            Ending::Done(family, chunks) => return Ok(gather(&family, tallies, *chunks)),
+            Ending::Done(family, chunks) => return gather(task, &family, tallies, *chunks),
             Ending::Retyped(attempt, bytes_read) => {
                 start.learn_from(&attempt);
                 spare_bytes = spare_bytes.saturating_sub(bytes_read);
                 if let Some(folder) = task.folder {
-                    for table in attempt.tables() {
+                    for (_, table) in attempt.real_tables() {
                         crate::storage::remove_folder(&folder.join(&table.name))?;
                     }
                 }
@@ -140,45 +153,71 @@ impl<'a> Context<'a> {
                 .iter()
                 .flat_map(|table| table.columns.iter().map(|column| (&table.name, column)))
         };
-        let stored_json = stored().filter(|(_, column)| column.data_type == ColumnType::Json);
-        let hinted_json =
-            task.resource.hints.iter().filter(|hint| hint.data_type == Some(ColumnType::Json));
+        let is_whole =
+            |data_type: &ColumnType| matches!(data_type, ColumnType::Json | ColumnType::Nested(_));
+        let stored_whole = stored().filter(|(_, column)| is_whole(&column.data_type));
+        let hinted_whole =
+            task.resource.hints.iter().filter(|hint| hint.data_type.as_ref().is_some_and(is_whole));
         Self {
             task,
             root_has_ids: task.inputs.iter().any(|input| input.format.is_json())
                 || !task.is_normalized
                     && stored().any(|(table, column)| table == root && column.name == ROW_ID),
-            json_columns: stored_json
+            whole_columns: stored_whole
                 .map(|(table, column)| (table.clone(), column.name.clone()))
-                .chain(hinted_json.map(|hint| (root.clone(), hint.column.clone())))
+                .chain(hinted_whole.map(|hint| (root.clone(), hint.column.clone())))
                 .collect(),
         }
     }
 }
 
-fn gather(family: &Family, tallies: Vec<Tally>, chunks: Chunks) -> Normalized {
-    let mut written: Vec<(Vec<DataFile>, u64)> = vec![Default::default(); family.tables().len()];
-    let mut discarded: BTreeMap<&str, u64> = BTreeMap::new();
+fn gather(task: &Task, family: &Family, tallies: Vec<Tally>, chunks: Chunks) -> Result<Normalized> {
+    let resource = task.resource;
+    let mut written = vec![Written::default(); family.tables().len()];
+    let (mut rows, mut values, mut peak) = (0, 0, Peak::default());
     for tally in tallies {
-        for (sum, (files, rows)) in written.iter_mut().zip(tally.tables) {
-            sum.0.extend(files);
-            sum.1 += rows;
+        for (sum, own) in written.iter_mut().zip(tally.tables) {
+            sum.files.extend(own.files);
+            sum.runs.extend(own.runs);
         }
-        *discarded.entry("row(s)").or_default() += tally.discarded.rows;
-        *discarded.entry("value(s)").or_default() += tally.discarded.values;
+        (rows, values) = (rows + tally.discarded.rows, values + tally.discarded.values);
+        peak.absorb(tally.peak)?;
     }
-    let load = |(table, (files, rows))| {
-        let TableSchema { name, mut columns } = family.schema(table);
-        columns.sort_by_key(|column| BOOKKEEPING.contains(&column.name.as_str()));
-        (TableLoad { name, columns, files }, rows)
-    };
-    let mut tables: Vec<(TableLoad, u64)> = written.into_iter().enumerate().map(load).collect();
+    let mut tables = Vec::new();
+    for (id, table) in family.real_tables() {
+        let (Written { files, runs }, mut columns) =
+            (std::mem::take(&mut written[id]), family.columns_of(id));
+        columns.sort_by_key(|column| resource.reserves(&column.name));
+        let is_reduced = table.name == resource.table && resource.write.is_selective();
+        let source_order = if is_reduced { source_order(&runs) } else { Vec::new() };
+        let load = TableLoad { name: table.name.clone(), columns, files, source_order };
+        tables.push((load, runs.iter().map(|run| run.1).sum()));
+    }
     // A child's name starts with its parent's.
     tables.sort_by(|a, b| b.0.name.cmp(&a.0.name));
     let mut notes = chunks.notes();
-    let discarded = discarded.into_iter().filter(|(_, count)| *count > 0);
+    let discarded =
+        [(rows, "row(s)"), (values, "value(s)")].into_iter().filter(|(count, _)| *count > 0);
     notes.extend(
-        discarded.map(|(what, count)| format!("the schema contract discarded {count} {what}")),
+        discarded.map(|(count, what)| format!("the schema contract discarded {count} {what}")),
     );
-    Normalized { tables, digests: chunks.digests, notes }
+    let cursor = resource
+        .incremental
+        .as_ref()
+        .map_or(Ok(None), |keys| peak.into_cursor(keys, task.cursor))?;
+    let mut write = resource.write.clone();
+    let root = family.find_table(&resource.table);
+    write.respell(|name| Some(family.column(family.find_column(root?, name)?).name.clone()));
+    Ok(Normalized { tables, write, cursor, digests: chunks.digests, notes })
+}
+
+fn source_order(runs: &[(u64, u64)]) -> Vec<(u64, u64)> {
+    let mut by_chunk: Vec<usize> = (0..runs.len()).collect();
+    by_chunk.sort_by_key(|&run| runs[run].0);
+    let (mut order, mut place) = (vec![(0, 0); runs.len()], 0);
+    for run in by_chunk {
+        order[run] = (runs[run].1, place);
+        place += runs[run].1;
+    }
+    order
 }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::rows::{Row, Rows, Slot};
+use super::rows::{Row, Rows, Slot, TableRows};
 use crate::error::{Error, Result};
 use crate::package::Cells;
-use crate::schema::{Column, ColumnId, ColumnType, Inference, Mode, TableId, Value};
+use crate::schema::{Column, ColumnId, ColumnType, Inference, Mode, Shape, TableId, Value};
 
 /// The most that Fabric's SQL endpoint reads.
 const MAX_COLUMNS: usize = 1024;
@@ -22,7 +22,7 @@ impl Rows<'_> {
             let table = &self.family.tables()[row.table].name;
             let mode = self.mode_for_columns(row.table);
             if mode == Mode::Freeze {
-                return Err(frozen(
+                return self.refuse(frozen(
                     format!("column `{}` of `{table}` is new", slot.name),
                     "columns",
                 ));
@@ -30,7 +30,8 @@ impl Rows<'_> {
             if self.discards(mode, row) {
                 return Ok(());
             }
-            let may_widen = self.context.task.resource.contract.data_type == Mode::Evolve;
+            let may_widen = self.context.task.resource.contract.data_type == Mode::Evolve
+                || self.is_element(row);
             let column = Column::new(&slot.name, value.first_type());
             slot.id = self.add_column(row.table, column, Inference::of_first(value, may_widen))?;
             slot.epoch = self.epoch;
@@ -55,11 +56,40 @@ impl Rows<'_> {
                 Inference::Settled,
             )?;
             slot.epoch = self.epoch;
+        } else if self.family.inner(slot.id).is_some() {
+            let stored = self.family.resolved(slot.id).data_type;
+            match (
+                stored.union(data_type).filter(|union| *union != stored),
+                self.mode_for_columns(table),
+            ) {
+                (Some(union), Mode::Evolve) => self.graft(slot.id, &union),
+                (Some(_), Mode::Freeze) => {
+                    return Err(frozen(
+                        format!("column `{}` has a new field", slot.name),
+                        "columns",
+                    ));
+                }
+                _ => {}
+            }
         }
         Ok(Some(slot.id))
     }
 
-    fn find(&self, table: TableId, slot: &mut Slot) -> bool {
+    /// Fails now, or under a cursor when the record turns out to be wanted.
+    pub(super) fn refuse(&mut self, breach: Error) -> Result<()> {
+        if self.gate.is_none() {
+            return Err(breach);
+        }
+        self.breach.get_or_insert(breach);
+        Ok(())
+    }
+
+    fn is_element(&self, row: &Row) -> bool {
+        self.family.tables()[row.table].shape == Some(Shape::List)
+    }
+
+    #[inline(always)]
+    pub(super) fn find(&self, table: TableId, slot: &mut Slot) -> bool {
         if slot.epoch != self.epoch
             && let Some(id) = self.family.find_column(table, &slot.name)
         {
@@ -84,7 +114,10 @@ impl Rows<'_> {
     fn store(&mut self, row: &mut Row, id: ColumnId, value: Value) -> Result<()> {
         let (before, data_type) = (self.family.inference(id), &self.family.column(id).data_type);
         if before != Inference::Settled {
-            let (inference, inferred) = before.after(data_type, value);
+            let (inference, inferred) = match value {
+                Value::Double(..) if self.is_element(row) => (before, ColumnType::Double),
+                _ => before.after(data_type, value),
+            };
             if inference != before || inferred != *data_type {
                 Arc::make_mut(&mut self.family).infer(id, inference, inferred);
             }
@@ -116,6 +149,10 @@ impl Rows<'_> {
     }
 
     fn variant(&mut self, row: &mut Row, id: ColumnId, value: Value) -> Result<Option<ColumnId>> {
+        if self.is_element(row) {
+            row.is_misfit = true;
+            return Ok(None);
+        }
         let (column, data_type) = (self.family.column(id), value.variant_type());
         let name = format!("{}__v_{data_type}", column.name);
         if let Some(variant) = self.family.find_column(row.table, &name) {
@@ -126,9 +163,10 @@ impl Rows<'_> {
             let table = &self.family.tables()[row.table].name;
             let change = format!(
                 "column `{}` of `{table}` is {}, but the value is {data_type}",
-                column.name, column.data_type
+                column.name,
+                self.family.resolved(id).data_type
             );
-            return Err(frozen(change, "data_type"));
+            return self.refuse(frozen(change, "data_type")).map(|()| None);
         }
         if self.discards(mode, row) {
             return Ok(None);
@@ -151,11 +189,22 @@ impl Rows<'_> {
             return Err(Error::input(problem).with_hint(KEEP_AS_JSON));
         }
         let id = Arc::make_mut(&mut self.family).add_column(table, column, inference);
-        self.cells.push(Cells::new(self.family.column(id).data_type.clone()));
+        self.make_room();
         Ok(id)
     }
 
-    fn two_values(&self, table: TableId, id: ColumnId) -> Error {
+    pub(super) fn graft(&mut self, id: ColumnId, data_type: &ColumnType) {
+        Arc::make_mut(&mut self.family).graft(id, data_type);
+        self.make_room();
+    }
+
+    fn make_room(&mut self) {
+        let added = self.cells.len()..self.family.column_count();
+        self.cells.extend(added.map(|id| Cells::new(self.family.column(id).data_type.clone())));
+        self.tables.resize_with(self.family.tables().len(), TableRows::default);
+    }
+
+    pub(super) fn two_values(&self, table: TableId, id: ColumnId) -> Error {
         let (column, table) = (&self.family.column(id).name, &self.family.tables()[table].name);
         Error::input(format!(
             "one record gives column `{column}` of `{table}` two different values"

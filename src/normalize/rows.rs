@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use super::Context;
-use super::ids::{RowId, RowIds};
-use crate::error::{Error, Result};
-use crate::package::Cells;
-use crate::schema::{
-    BOOKKEEPING, Column, ColumnId, ColumnType, Family, Inference, LIST_INDEX, LOAD_ID, Mark, Mode,
-    PARENT_ID, ROW_ID, Stored, TableId, Value,
-};
+use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
 
-const MAX_TABLES: usize = 256;
-const MAX_TABLE_NAME_BYTES: usize = 255;
+use super::Context;
+use super::cursor::Gate;
+use super::ids::{RowId, RowIds};
+use super::rules::Demand;
+use crate::error::{Error, Result};
+use crate::job::{Incremental, Resource, Take};
+use crate::package::Cells;
+use crate::schema::{ColumnId, ColumnType, Family, Mark, Stored, TableId, Value};
 
 /// The name of a table or column, and where it was last found.
 #[derive(Debug, Clone, Default)]
@@ -29,12 +28,23 @@ impl Slot {
     }
 
     /// For a column that a source key names.
-    pub fn of_key(name: String) -> Result<Self> {
-        if BOOKKEEPING.contains(&name.as_str()) {
+    pub fn of_key(name: String, resource: &Resource) -> Result<Self> {
+        if resource.reserves(&name) {
             return Err(Error::input(format!("a key names the bookkeeping column `{name}`"))
-                .with_hint("rename that key in the source"));
+                .with_hint(
+                    "give that key another name with `rename`, or leave it out with `exclude`",
+                ));
         }
         Ok(Self::new(name))
+    }
+
+    /// For a column of a flat file, unless the job leaves it out.
+    pub fn of_header(header: &str, resource: &Resource) -> Result<Option<Self>> {
+        let path = resource.naming.normalize(header);
+        let is_taken = resource.choice.take(&path) != Take::Nothing;
+        is_taken
+            .then(|| Self::of_key(resource.choice.new_name(&path).unwrap_or(path), resource))
+            .transpose()
     }
 }
 
@@ -43,9 +53,17 @@ pub struct Row {
     pub index: usize,
     pub id: RowId,
     pub is_dropped: bool,
-    /// How to take the row back, if a contract might ask for that.
-    undo: Option<Box<(Mark, Vec<usize>, Discarded)>>,
+    /// It is an element of a native array, and its value does not fit.
+    pub is_misfit: bool,
+    /// In its list.
+    position: usize,
+    /// What the rows before it had added to the digest of its parent.
+    digest_beside: u64,
+    /// How to take the row back, if a contract or the cursor might ask for that.
+    undo: Option<Box<Undo>>,
 }
+
+pub(super) type Undo = (Mark, Vec<usize>, Discarded);
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Discarded {
@@ -53,12 +71,22 @@ pub struct Discarded {
     pub values: u64,
 }
 
+/// The bookkeeping columns that a table's rows are given.
+#[derive(Default, PartialEq)]
+pub(super) struct Links {
+    /// The row id and the load id.
+    pub root: Option<[ColumnId; 2]>,
+    pub stamps: Vec<ColumnId>,
+    /// The row id, the parent id and the list index.
+    pub child: Option<[ColumnId; 3]>,
+    pub root_id: Option<ColumnId>,
+}
+
 #[derive(Default)]
-struct TableRows {
+pub(super) struct TableRows {
     count: usize,
-    /// The row id, then the load id of a root or the parent id and list index of a child.
-    links: Vec<ColumnId>,
-    required: Vec<Slot>,
+    pub links: Links,
+    pub demands: Vec<(Slot, Demand)>,
 }
 
 pub struct Rows<'a> {
@@ -67,18 +95,43 @@ pub struct Rows<'a> {
     pub family: Arc<Family>,
     pub cells: Vec<Cells>,
     pub discarded: Discarded,
+    pub gate: Option<Box<Gate<'a>>>,
+    /// The rows depend on what earlier chunks may still add to the schema.
+    pub needs_turn: bool,
     pub(super) epoch: u64,
     pub(super) scratch: Vec<u8>,
-    tables: Vec<TableRows>,
+    pub(super) tables: Vec<TableRows>,
+    /// A breach of the contract, which counts only if the cursor lets its record through.
+    pub(super) breach: Option<Error>,
+    /// The digests of the rows that were closed below the open one, summed.
+    pub(super) digest_below: u64,
+    has_digests: bool,
     root: Slot,
+    root_id: RowId,
     ids: RowIds,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(context: &'a Context<'a>) -> Self {
-        let (family, cells, discarded, scratch, tables, ids) = Default::default();
-        let root = Slot::new(context.task.resource.table.clone());
-        Self { context, family, cells, discarded, epoch: 1, scratch, tables, root, ids }
+        let (family, cells, discarded, scratch, tables, ids, root_id) = Default::default();
+        let (resource, cursor) = (context.task.resource, context.task.cursor);
+        Self {
+            context,
+            family,
+            cells,
+            discarded,
+            gate: resource.incremental.as_ref().map(|keys| Box::new(Gate::new(keys, cursor))),
+            needs_turn: false,
+            epoch: 1,
+            scratch,
+            tables,
+            breach: None,
+            digest_below: 0,
+            has_digests: resource.incremental.as_ref().is_some_and(Incremental::tracks_ties),
+            root: Slot::new(resource.table.clone()),
+            root_id,
+            ids,
+        }
     }
 
     /// Starts afresh, against `family`.
@@ -86,6 +139,7 @@ impl<'a> Rows<'a> {
         if !Arc::ptr_eq(&self.family, family) {
             self.family = family.clone();
             self.epoch += 1;
+            self.tables.clear();
         }
         self.tables.resize_with(family.tables().len(), TableRows::default);
         self.tables.iter_mut().for_each(|table| table.count = 0);
@@ -94,7 +148,8 @@ impl<'a> Rows<'a> {
             cells.clear();
             cells.data_type.clone_from(&family.column(id).data_type);
         }
-        self.discarded = Discarded::default();
+        (self.discarded, self.needs_turn, self.breach) = Default::default();
+        self.gate.iter_mut().for_each(|gate| gate.peak = Default::default());
     }
 
     pub fn count(&self, table: TableId) -> usize {
@@ -112,25 +167,23 @@ impl<'a> Rows<'a> {
         Ok(Some(self.root.id))
     }
 
-    /// Whether a row of the table needs nothing but its source's values.
-    pub fn is_plain(&self, table: TableId) -> bool {
-        self.tables[table].links.is_empty() && self.tables[table].required.is_empty()
-    }
-
     /// Starts a row of the root table. A row that is dropped from the start takes no values.
     #[inline(always)]
     pub fn open_root(&mut self) -> Result<Option<Row>> {
-        let undo = self.undo_point();
+        let undo = self.undo_point(self.gate.is_some());
         let table =
             if self.root.epoch == self.epoch { Some(self.root.id) } else { self.root_table()? };
         let Some(table) = table else { return Ok(self.discard_row()) };
-        let mut row =
-            Row { table, index: self.count(table), id: RowId::default(), is_dropped: false, undo };
-        if let [id, load_id] = self.tables[table].links[..] {
+        let (mut row, task) = (self.open(table, 0, undo), self.context.task);
+        let Links { root, stamps, .. } = &self.tables[table].links;
+        if let Some([id, load_id]) = *root {
             row.id = self.ids.next();
+            self.root_id = row.id;
             self.cells[id].push(row.index, Stored::Bytes(&row.id));
-            self.cells[load_id]
-                .push(row.index, Stored::Bytes(self.context.task.load_id.as_bytes()));
+            self.cells[load_id].push(row.index, Stored::Bytes(task.load_id.as_bytes()));
+        }
+        for &stamp in stamps {
+            self.cells[stamp].push(row.index, Stored::Word(task.now as u64));
         }
         Ok(Some(row))
     }
@@ -145,24 +198,37 @@ impl<'a> Rows<'a> {
         if parent.is_dropped {
             return Ok(None);
         }
-        let undo = self.undo_point();
+        let undo = self.undo_point(false);
         if table.epoch != self.epoch {
             let Some(id) = self.prepare_table(&table.name)? else { return Ok(self.discard_row()) };
             (table.id, table.epoch) = (id, self.epoch);
         }
-        let row = Row {
-            table: table.id,
-            index: self.count(table.id),
-            id: self.ids.next(),
-            is_dropped: false,
-            undo,
-        };
-        if let [id, parent_id, list_index] = self.tables[row.table].links[..] {
+        let row = Row { id: self.ids.next(), ..self.open(table.id, position, undo) };
+        let Links { child, root_id, .. } = self.tables[row.table].links;
+        if let Some([id, parent_id, list_index]) = child {
             self.cells[id].push(row.index, Stored::Bytes(&row.id));
             self.cells[parent_id].push(row.index, Stored::Bytes(&parent.id));
             self.cells[list_index].push(row.index, Stored::Word(position as u64));
         }
+        if let Some(root_id) = root_id {
+            self.cells[root_id].push(row.index, Stored::Bytes(&self.root_id));
+        }
         Ok(Some(row))
+    }
+
+    #[inline(always)]
+    pub(super) fn open(&mut self, table: TableId, position: usize, undo: Option<Box<Undo>>) -> Row {
+        let (index, digest_beside) = (self.count(table), std::mem::take(&mut self.digest_below));
+        Row {
+            table,
+            index,
+            id: RowId::default(),
+            is_dropped: false,
+            is_misfit: false,
+            position,
+            digest_beside,
+            undo,
+        }
     }
 
     #[inline(always)]
@@ -181,17 +247,60 @@ impl<'a> Rows<'a> {
 
     #[inline(always)]
     pub fn close(&mut self, row: Row) -> Result<()> {
-        if row.is_dropped {
+        if row.is_dropped || self.gate.is_some() && !self.passes_gate(&row)? {
             self.take_back(row);
             return Ok(());
         }
         self.tables[row.table].count += 1;
-        if self.tables[row.table].required.is_empty() { Ok(()) } else { self.check_required(&row) }
+        if self.tables[row.table].demands.is_empty() { Ok(()) } else { self.check_demands(&row) }
+    }
+
+    fn passes_gate(&mut self, row: &Row) -> Result<bool> {
+        let digest = if self.has_digests { self.digest(row) } else { 0 };
+        self.digest_below = row.digest_beside.wrapping_add(digest);
+        let Some(mut gate) = self.gate.take_if(|_| row.table == self.root.id) else {
+            return Ok(true);
+        };
+        let is_admitted = self.admits(&mut gate, row, digest);
+        self.gate = Some(gate);
+        match (is_admitted, self.breach.take()) {
+            (Ok(true) | Err(_), Some(breach)) => Err(breach),
+            (is_admitted, _) => is_admitted,
+        }
+    }
+
+    /// The same for the same values, whatever their order and whichever columns the table has.
+    /// Seals keep these, so the function is part of their format.
+    fn digest(&self, row: &Row) -> u64 {
+        let (table, Links { root, stamps, child, root_id }) =
+            (&self.family.tables()[row.table], &self.tables[row.table].links);
+        let is_link = |id: &ColumnId| {
+            root.is_some_and(|ids| ids.contains(id))
+                || child.is_some_and(|ids| ids.contains(id))
+                || stamps.contains(id)
+                || *root_id == Some(*id)
+        };
+        let of_cell = |&id: &ColumnId| {
+            let (cells, seed) = (&self.cells[id], self.family.seed(id));
+            Some(match cells.value_of(row.index)? {
+                _ if cells.nested.is_some() => hash(&cells.json_of(row.index)?, seed),
+                _ if self.family.inner(id).is_some() => seed,
+                Stored::Word(word) => hash(&word.to_le_bytes(), seed),
+                Stored::Bytes(bytes) => hash(bytes, seed),
+            })
+        };
+        let sum = table
+            .columns
+            .iter()
+            .filter(|id| !is_link(id))
+            .filter_map(of_cell)
+            .fold(self.digest_below, u64::wrapping_add);
+        hash(&(u128::from(sum) << 64 | row.position as u128).to_le_bytes(), table.seed)
     }
 
     #[inline(always)]
-    fn undo_point(&self) -> Option<Box<(Mark, Vec<usize>, Discarded)>> {
-        self.context.task.resource.contract.discards_rows().then(|| {
+    fn undo_point(&self, is_needed: bool) -> Option<Box<Undo>> {
+        (is_needed || self.context.task.resource.contract.discards_rows()).then(|| {
             let counts = self.tables.iter().map(|table| table.count).collect();
             Box::new((self.family.mark(), counts, self.discarded))
         })
@@ -205,12 +314,7 @@ impl<'a> Rows<'a> {
     /// Removes a row, the rows below it, and whatever they added to the schema.
     fn take_back(&mut self, row: Row) {
         let Some((mark, counts, discarded)) = row.undo.map(|undo| *undo) else { return };
-        if self.family.mark() != mark {
-            Arc::make_mut(&mut self.family).undo(mark);
-            self.cells.truncate(self.family.column_count());
-            self.tables.truncate(counts.len());
-            self.epoch += 1;
-        }
+        self.undo_schema(mark);
         for (id, count) in counts.into_iter().enumerate() {
             if std::mem::replace(&mut self.tables[id].count, count) != count || id == row.table {
                 self.family.tables()[id]
@@ -219,106 +323,20 @@ impl<'a> Rows<'a> {
                     .for_each(|&column| self.cells[column].truncate(count));
             }
         }
-        self.discarded = Discarded { rows: discarded.rows + 1, ..discarded };
+        self.digest_below = row.digest_beside;
+        self.breach.take_if(|_| row.table == self.root.id);
+        self.discarded =
+            Discarded { rows: discarded.rows + u64::from(row.is_dropped), ..discarded };
     }
 
-    fn check_required(&mut self, row: &Row) -> Result<()> {
-        for slot in &mut self.tables[row.table].required {
-            if let (true, Some(id)) =
-                (slot.epoch != self.epoch, self.family.find_column(row.table, &slot.name))
-            {
-                (slot.id, slot.epoch) = (id, self.epoch);
-            }
-            let is_filled = slot.epoch == self.epoch && {
-                let cells = &self.cells[slot.id];
-                cells.value_of(row.index).is_some()
-                    || cells.data_type != self.family.column(slot.id).data_type
-            };
-            if !is_filled {
-                let table = &self.family.tables()[row.table].name;
-                return Err(Error::input(format!(
-                    "column `{}` of `{table}` is not nullable, but its value is null, missing or of another type",
-                    slot.name
-                ))
-                .with_hint("mend the record, or let the column be nullable"));
-            }
+    pub(super) fn undo_schema(&mut self, mark: Mark) {
+        if self.family.mark() != mark {
+            Arc::make_mut(&mut self.family).undo(mark);
+            self.cells.truncate(self.family.column_count());
+            self.tables.truncate(self.family.tables().len());
+            self.epoch += 1;
+            // An earlier chunk may be adding the same columns, and they would then have stayed.
+            self.needs_turn = true;
         }
-        Ok(())
-    }
-
-    /// Finds or adds a table, with its hinted and bookkeeping columns.
-    #[cold]
-    fn prepare_table(&mut self, name: &str) -> Result<Option<TableId>> {
-        let Some(table) =
-            self.family.find_table(name).map_or_else(|| self.add_table(name), |id| Ok(Some(id)))?
-        else {
-            return Ok(None);
-        };
-        let resource = self.context.task.resource;
-        let is_root = name == resource.table;
-        let hints = resource.hints.iter().filter(|_| is_root);
-        for hint in hints.clone() {
-            if let Some(data_type) = &hint.data_type {
-                self.insist_on(table, &hint.column, data_type.clone())?;
-            }
-        }
-        let links: &[_] = match (is_root, self.context.root_has_ids) {
-            (true, false) => &[],
-            (true, true) => &[(ROW_ID, ColumnType::Text), (LOAD_ID, ColumnType::Text)],
-            (false, _) => &[
-                (ROW_ID, ColumnType::Text),
-                (PARENT_ID, ColumnType::Text),
-                (LIST_INDEX, ColumnType::Bigint),
-            ],
-        };
-        let links =
-            links.iter().map(|(name, data_type)| self.insist_on(table, name, data_type.clone()));
-        self.tables[table].links = links.collect::<Result<_>>()?;
-        let stored = self.family.tables()[table].columns.iter().map(|&id| self.family.column(id));
-        let required = stored.filter(|column| !column.nullable).map(|column| &column.name);
-        let required = required.chain(hints.filter(|hint| !hint.nullable).map(|hint| &hint.column));
-        self.tables[table].required = required.cloned().map(Slot::new).collect();
-        Ok(Some(table))
-    }
-
-    fn add_table(&mut self, name: &str) -> Result<Option<TableId>> {
-        let task = self.context.task;
-        match task.resource.contract.tables {
-            Mode::Evolve => {}
-            Mode::Freeze => {
-                return Err(super::place::frozen(format!("the table `{name}` is new"), "tables"));
-            }
-            Mode::DiscardRow | Mode::DiscardValue => return Ok(None),
-        }
-        let is_under = |root: &String| {
-            name.strip_prefix(root).is_some_and(|rest| rest.is_empty() || rest.starts_with("__"))
-        };
-        let problem = if let Some(root) = task.other_roots.iter().find(|root| is_under(root)) {
-            format!("the child table `{name}` clashes with the root table `{root}`")
-        } else if self.tables.len() == MAX_TABLES {
-            format!("`{name}` would pass the limit of {MAX_TABLES} tables for one resource")
-        } else if name.len() > MAX_TABLE_NAME_BYTES {
-            format!("the table name `{name}` is longer than {MAX_TABLE_NAME_BYTES} bytes")
-        } else {
-            self.tables.push(TableRows::default());
-            return Ok(Some(Arc::make_mut(&mut self.family).add_table(name)));
-        };
-        Err(Error::input(problem).with_hint(super::place::KEEP_AS_JSON))
-    }
-
-    /// A column that must exist with this type, whatever the contract says.
-    fn insist_on(&mut self, table: TableId, name: &str, data_type: ColumnType) -> Result<ColumnId> {
-        let Some(id) = self.family.find_column(table, name) else {
-            return self.add_column(table, Column::new(name, data_type), Inference::Settled);
-        };
-        let stored = &self.family.column(id).data_type;
-        if !stored.is_stored_like(&data_type) {
-            let table = &self.family.tables()[table].name;
-            return Err(Error::input(format!(
-                "column `{name}` of `{table}` is {stored}, and cannot become {data_type}"
-            ))
-            .with_hint("a column keeps its type: drop the hint, or load into a new table"));
-        }
-        Ok(id)
     }
 }

@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering;
 use super::Context;
 use super::arrow::ArrowWalker;
 use super::csv::CsvWalker;
+use super::cursor::Peak;
 use super::json::JsonWalker;
 use super::rows::{Discarded, Rows};
 use super::turns::{Turns, Verdict};
 use crate::error::{Error, Result, guarded};
 use crate::format::parquet::{RowGroup, damaged};
 use crate::format::{Chunk, Fault, Records, as_text};
-use crate::package::{DataFile, TableWriter};
+use crate::package::{DataFile, Layout, Source, TableWriter};
 use crate::schema::{Family, TableId};
 
 /// How much encoded data a thread holds before it writes its largest row group.
@@ -20,9 +21,16 @@ const MEMORY_BYTES: usize = 48 << 20;
 
 #[derive(Default)]
 pub struct Tally {
-    /// The files and the number of rows of each table.
-    pub tables: Vec<(Vec<DataFile>, u64)>,
+    pub tables: Vec<Written>,
     pub discarded: Discarded,
+    pub peak: Peak,
+}
+
+#[derive(Clone, Default)]
+pub struct Written {
+    pub files: Vec<DataFile>,
+    /// The rows of those files: so many from the chunk of this number, then so many from that.
+    pub runs: Vec<(u64, u64)>,
 }
 
 pub struct Worker<'t, 'a> {
@@ -79,8 +87,8 @@ impl<'t, 'a> Worker<'t, 'a> {
             self.turns.finish(number, chunk.records.size());
         }
         if self.turns.is_sound() {
-            for (writer, (files, _)) in self.writers.drain(..).zip(&mut self.tally.tables) {
-                *files = writer.finish()?;
+            for (writer, written) in self.writers.drain(..).zip(&mut self.tally.tables) {
+                written.files = writer.finish()?;
             }
         }
         Ok(())
@@ -151,7 +159,7 @@ impl<'t, 'a> Worker<'t, 'a> {
                 }
             };
             let has_changed = self.rows.family.mark() != base.mark();
-            if has_changed || parsed.is_err() {
+            if has_changed || self.rows.needs_turn || parsed.is_err() {
                 match self.turns.await_turn(self.number, &base) {
                     Verdict::Accepted => {}
                     Verdict::Outdated => continue,
@@ -188,9 +196,13 @@ impl<'t, 'a> Worker<'t, 'a> {
         let family = self.rows.family.clone();
         self.tally.discarded.rows += self.rows.discarded.rows;
         self.tally.discarded.values += self.rows.discarded.values;
-        for (id, table) in family.tables().iter().enumerate() {
+        if let Some(gate) = &mut self.rows.gate {
+            self.tally.peak.absorb(std::mem::take(&mut gate.peak))?;
+        }
+        for (id, table) in family.real_tables() {
             let count = self.rows.count(id);
             if count > 0 && self.prepare_writer(id, count)? {
+                table.columns.iter().try_for_each(|&column| self.rows.assemble(column))?;
                 self.writers[id]
                     .append(table.columns.iter().map(|&column| &self.rows.cells[column]), count)?;
             }
@@ -206,11 +218,10 @@ impl<'t, 'a> Worker<'t, 'a> {
 
     fn copy(&mut self, table: TableId, sources: &[Option<usize>], group: &RowGroup) -> Result<()> {
         if self.turns.is_sound() && self.prepare_writer(table, group.rows())? {
-            let chunks: Vec<_> = sources
-                .iter()
-                .map(|source| source.map(|index| group.metadata().column(index)))
-                .collect();
-            self.writers[table].copy_row_group(&group.open()?, group.rows(), &chunks)?;
+            let file = group.open()?;
+            let chunk = |field| Source::Chunk(&file, group.metadata().column(field));
+            self.writers[table]
+                .splice(group.rows(), |column| Ok(sources[column].map_or(Source::Nulls, chunk)))?;
         }
         Ok(())
     }
@@ -221,14 +232,15 @@ impl<'t, 'a> Worker<'t, 'a> {
         self.tally
             .tables
             .resize(family.tables().len().max(self.tally.tables.len()), Default::default());
-        self.tally.tables[table].1 += rows as u64;
-        let Some(folder) = self.rows.context.task.folder else { return Ok(false) };
+        self.tally.tables[table].runs.push((self.number, rows as u64));
+        let task = self.rows.context.task;
+        let Some(folder) = task.folder else { return Ok(false) };
+        let is_final =
+            !task.resource.write.is_selective() && task.resource.write.partition_by.is_empty();
+        let layout = if is_final { Layout::LASTING } else { Layout::REWRITABLE };
         let added = family.tables().iter().skip(self.writers.len());
-        self.writers.extend(added.map(|table| TableWriter::new(folder.join(&table.name))));
-        let writer = &mut self.writers[table];
-        for &column in family.tables()[table].columns.iter().skip(writer.column_count()) {
-            writer.add_column(family.column(column))?;
-        }
+        self.writers.extend(added.map(|table| TableWriter::new(folder.join(&table.name), layout)));
+        self.writers[table].set_columns(family.columns_of(table))?;
         Ok(true)
     }
 }

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use arrow::array::{ArrayRef, Decimal128Array, UInt64Array};
+use arrow::array::ArrayRef;
 
-use crate::error::Result;
 use crate::schema::{ColumnType, Stored};
 
 /// The values of one column in one chunk. Nulls take no room and no time.
@@ -14,9 +13,9 @@ pub struct Cells {
     /// The first row that has not been given a value, here or in a variant.
     pub free_row: usize,
     /// The row after the last value.
-    end: usize,
+    pub(super) end: usize,
     /// The runs of nulls before `end`.
-    gaps: Vec<Range<usize>>,
+    pub(super) gaps: Vec<Range<usize>>,
     /// Each value, or where it starts in `bytes`.
     pub(super) words: Vec<u64>,
     /// Values of varying length, each after its length, as in a plain Parquet page.
@@ -87,21 +86,10 @@ impl Cells {
         })
     }
 
-    /// A nested or wide decimal column as an array. Other types never take this way.
-    pub(super) fn to_array(&self, rows: usize) -> Result<ArrayRef> {
-        let mut words = self.words.iter().copied();
-        let mut spaced = Vec::with_capacity(rows);
-        for (values, nulls) in self.runs(rows) {
-            spaced.extend(words.by_ref().take(values).map(Some));
-            spaced.resize(spaced.len() + nulls, None);
-        }
-        if let Some(nested) = &self.nested {
-            return Ok(arrow::compute::take(nested, &UInt64Array::from(spaced), None)?);
-        }
-        let decimal = |start| bytes_at(&self.bytes, start).try_into().ok().map(i128::from_le_bytes);
-        let decimals: Decimal128Array =
-            spaced.into_iter().map(|start| start.and_then(decimal)).collect();
-        Ok(std::sync::Arc::new(decimals.with_data_type(self.data_type.to_arrow())))
+    /// Points the cells of a nested column at rows 0, 1, 2 and so on, and gives what they held.
+    pub fn renumber(&mut self) -> Vec<u64> {
+        let numbers = (0..self.words.len() as u64).collect();
+        std::mem::replace(&mut self.words, numbers)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Load packages: the final Parquet files of one run, and the manifest that lists them.
 
+mod arrays;
 mod cells;
 mod dictionary;
 mod encoder;
@@ -10,12 +11,13 @@ mod writer;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+pub use arrays::to_json;
 pub use cells::Cells;
-pub use stats::FileStats;
-pub use writer::{TableWriter, can_copy};
+pub use stats::{Bounds, FileStats};
+pub use writer::{Layout, Source, TableWriter, can_copy};
 
 use crate::error::{Error, Result};
-use crate::job::WriteDisposition;
+use crate::job::{Resource, WriteRules};
 use crate::schema::Column;
 use crate::source::LedgerChanges;
 
@@ -39,8 +41,11 @@ pub struct ResourceLoad {
     /// The name of its root table.
     pub name: String,
     pub glob: String,
-    pub write_disposition: WriteDisposition,
+    pub write: WriteRules,
+    pub ledger_name: String,
     pub ledger: LedgerChanges,
+    /// Set if the package moves it.
+    pub cursor: Option<Cursor>,
     /// In the order of their commits: children before their parents.
     pub tables: Vec<TableLoad>,
 }
@@ -50,6 +55,19 @@ pub struct TableLoad {
     pub name: String,
     pub columns: Vec<Column>,
     pub files: Vec<DataFile>,
+    /// The rows of the files as runs, each with its length and its first row's place in source
+    /// order. Only where duplicates are reduced.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub source_order: Vec<(u64, u64)>,
+}
+
+/// How far an incremental resource has got.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Cursor {
+    pub column: String,
+    pub value: String,
+    /// The sorted digests of the records that were loaded at that value. None stands for all.
+    pub ties: Option<Vec<u64>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -81,6 +99,16 @@ impl Package {
 
     pub fn files(&self) -> impl Iterator<Item = (&str, &DataFile)> {
         self.tables().flat_map(|table| table.files.iter().map(|file| (table.name.as_str(), file)))
+    }
+}
+
+impl ResourceLoad {
+    /// With nothing in it yet.
+    pub fn of(resource: &Resource) -> Self {
+        let (ledger, cursor, tables) = Default::default();
+        let (name, glob, write) =
+            (resource.table.clone(), resource.glob.clone(), resource.write.clone());
+        Self { name, glob, write, ledger_name: resource.ledger_name(), ledger, cursor, tables }
     }
 }
 

@@ -22,7 +22,7 @@ const MAX_BOUND_BYTES: usize = 64;
 /// As in Delta's default, the log holds bounds for only so many columns.
 const COLUMNS_IN_LOG: usize = 32;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub enum Bounds {
     #[default]
     Empty,
@@ -75,7 +75,7 @@ impl Bounds {
         if min.is_nan() || max.is_nan() { Self::Unknown } else { Self::Doubles(min, max) }
     }
 
-    fn widen(&mut self, other: Self) {
+    pub fn widen(&mut self, other: Self) {
         *self = match (std::mem::take(self), other) {
             (Self::Empty, only) | (only, Self::Empty) => only,
             (Self::Ints(a, b), Self::Ints(c, d)) => Self::Ints(a.min(c), b.max(d)),
@@ -113,7 +113,7 @@ impl Bounds {
         }
     }
 
-    fn of_statistics(statistics: Option<&Statistics>, rows: u64) -> Self {
+    pub fn of_statistics(statistics: Option<&Statistics>, rows: u64) -> Self {
         fn pair<T: Clone>(values: &ValueStatistics<T>) -> Option<(T, T)> {
             values.min_opt().cloned().zip(values.max_opt().cloned())
         }
@@ -123,6 +123,12 @@ impl Bounds {
             i64::try_from(bytes.iter().fold(sign, |sum, &byte| sum << 8 | i128::from(byte))).ok()
         };
         let bounds = match statistics {
+            // Old writers ordered text by signed bytes.
+            Some(Statistics::ByteArray(_) | Statistics::FixedLenByteArray(_))
+                if statistics.is_some_and(Statistics::is_min_max_deprecated) =>
+            {
+                None
+            }
             Some(all) if all.null_count_opt() == Some(rows) => Some(Self::Empty),
             Some(Statistics::Boolean(of)) => {
                 pair(of).map(|(min, max)| Self::Ints(min.into(), max.into()))

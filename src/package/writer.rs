@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, new_null_array};
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Schema};
 use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Encoding, Type as Physical};
 use parquet::column::writer::ColumnCloseResult;
@@ -17,14 +17,38 @@ use parquet::schema::types::ColumnDescPtr;
 use super::encoder::{Encoder, Scratch};
 use super::file::{OpenFile, parquet_schema, writer_of};
 use super::{Cells, DataFile};
-use crate::error::Result;
-use crate::schema::{Column, ColumnType};
+use crate::error::{Error, Result};
+use crate::schema::{Column, ColumnType, conform};
 
-const ROW_GROUP_ROWS: usize = 1 << 20;
-const FILE_BYTES: usize = 400 << 20;
+/// How many rows of an array are encoded at a time.
+const SLICE_ROWS: usize = 8192;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Layout {
+    row_group_rows: usize,
+    file_bytes: usize,
+}
+
+impl Layout {
+    /// What Fabric's engines read best.
+    pub const LASTING: Self = Self { row_group_rows: 1 << 20, file_bytes: 400 << 20 };
+    /// A merge copies the files that it touches, and encodes the row groups that it touches.
+    pub const REWRITABLE: Self = Self { row_group_rows: 1 << 17, file_bytes: 64 << 20 };
+    /// One file, for the new version of one.
+    pub const UNSPLIT: Self = Self { file_bytes: usize::MAX, ..Self::LASTING };
+}
+
+/// Where a column of a row group comes from.
+pub enum Source<'a> {
+    /// Encoded bytes, which [`can_copy`] has accepted.
+    Chunk(&'a File, &'a ColumnChunkMetaData),
+    Array(ArrayRef),
+    Nulls,
+}
 
 pub struct TableWriter {
     folder: PathBuf,
+    layout: Layout,
     columns: Vec<Column>,
     /// The open row group.
     pending: Vec<Pending>,
@@ -41,24 +65,22 @@ enum Pending {
 }
 
 impl TableWriter {
-    pub fn new(folder: PathBuf) -> Self {
+    pub fn new(folder: PathBuf, layout: Layout) -> Self {
         let (columns, pending, closed, scratch) = Default::default();
-        Self { folder, columns, pending, rows: 0, file: None, closed, scratch }
+        Self { folder, layout, columns, pending, rows: 0, file: None, closed, scratch }
     }
 
-    pub fn column_count(&self) -> usize {
-        self.columns.len()
-    }
-
-    /// Rows that are already here read null in the new column.
-    pub fn add_column(&mut self, column: &Column) -> Result<()> {
-        let mut pending = match flat_leaf(column)? {
-            Some(leaf) => Pending::Flat(Box::new(Encoder::new(leaf))),
-            None => Pending::Arrays(Vec::new()),
-        };
-        pending.append(&Cells::new(column.data_type.clone()), self.rows, &mut self.scratch)?;
-        self.pending.push(pending);
-        self.columns.push(column.clone());
+    /// Columns are only ever added, or gain fields. Rows that are here read null in those.
+    pub fn set_columns(&mut self, columns: Vec<Column>) -> Result<()> {
+        for column in &columns[self.columns.len()..] {
+            let mut pending = match flat_leaf(column)? {
+                Some(leaf) => Pending::Flat(Box::new(Encoder::new(leaf))),
+                None => Pending::Arrays(Vec::new()),
+            };
+            pending.append(&Cells::new(column.data_type.clone()), self.rows, &mut self.scratch)?;
+            self.pending.push(pending);
+        }
+        self.columns = columns;
         Ok(())
     }
 
@@ -70,8 +92,19 @@ impl TableWriter {
         for (pending, cells) in self.pending.iter_mut().zip(columns) {
             pending.append(cells, rows, &mut self.scratch)?;
         }
+        self.count(rows)
+    }
+
+    pub fn append_arrays(&mut self, arrays: &[ArrayRef]) -> Result<()> {
+        for ((pending, column), array) in self.pending.iter_mut().zip(&self.columns).zip(arrays) {
+            pending.append_array(column, array, &mut self.scratch)?;
+        }
+        self.count(arrays.first().map_or(0, |array| array.len()))
+    }
+
+    fn count(&mut self, rows: usize) -> Result<()> {
         self.rows += rows;
-        if self.rows >= ROW_GROUP_ROWS { self.flush() } else { Ok(()) }
+        if self.rows >= self.layout.row_group_rows { self.flush() } else { Ok(()) }
     }
 
     pub fn memory(&self) -> usize {
@@ -88,42 +121,28 @@ impl TableWriter {
     pub fn flush(&mut self) -> Result<()> {
         match std::mem::take(&mut self.rows) {
             0 => Ok(()),
-            rows => self.write_row_group(rows, |_, _| Ok(false)),
+            rows => self.write_row_group(rows, |_| Ok(None)),
         }
     }
 
-    /// Writes a row group from the encoded bytes of another file. `chunks` has an entry for
-    /// each column, which [`can_copy`] has accepted; a column without one is null.
-    pub fn copy_row_group(
+    /// Writes a row group of its own, asking for one column at a time.
+    pub fn splice<'a>(
         &mut self,
-        source: &File,
         rows: usize,
-        chunks: &[Option<&ColumnChunkMetaData>],
+        source: impl Fn(usize) -> Result<Source<'a>>,
     ) -> Result<()> {
         self.flush()?;
-        let mut leaves = Vec::new();
-        for ((column, pending), chunk) in self.columns.iter().zip(&mut self.pending).zip(chunks) {
-            leaves.push(chunk.zip(flat_leaf(column)?));
-            if chunk.is_none() {
-                pending.append(&Cells::new(column.data_type.clone()), rows, &mut self.scratch)?;
-            }
-        }
-        self.write_row_group(rows, |index, group| match &leaves[index] {
-            Some((chunk, leaf)) => {
-                append_chunk(group, source, relabelled(chunk, leaf.clone())?, rows).map(|()| true)
-            }
-            None => Ok(false),
-        })
+        self.write_row_group(rows, |index| source(index).map(Some))
     }
 
-    /// `copy` may write a column in place of its pending values.
-    fn write_row_group(
+    /// A column without a source has its values pending.
+    fn write_row_group<'a>(
         &mut self,
         rows: usize,
-        copy: impl Fn(usize, &mut SerializedRowGroupWriter<File>) -> Result<bool>,
+        source: impl Fn(usize) -> Result<Option<Source<'a>>>,
     ) -> Result<()> {
         let is_done = |file: &mut OpenFile| {
-            file.columns.len() != self.columns.len() || file.writer.bytes_written() >= FILE_BYTES
+            file.columns != self.columns || file.writer.bytes_written() >= self.layout.file_bytes
         };
         self.closed.extend(self.file.take_if(is_done).map(OpenFile::close).transpose()?);
         let file = match &mut self.file {
@@ -133,8 +152,24 @@ impl TableWriter {
         let size_before = file.writer.bytes_written();
         let mut group = file.writer.next_row_group()?;
         for (index, (column, pending)) in self.columns.iter().zip(&mut self.pending).enumerate() {
+            match source(index)? {
+                Some(Source::Chunk(file, chunk)) => {
+                    let leaf = flat_leaf(column)?
+                        .ok_or_else(|| Error::system("a nested column cannot be copied"))?;
+                    append_chunk(&mut group, file, relabelled(chunk, leaf)?, rows)?;
+                    continue;
+                }
+                Some(Source::Array(array)) => {
+                    pending.append_array(column, &array, &mut self.scratch)?
+                }
+                Some(Source::Nulls) => pending.append(
+                    &Cells::new(column.data_type.clone()),
+                    rows,
+                    &mut self.scratch,
+                )?,
+                None => {}
+            }
             match pending {
-                _ if copy(index, &mut group)? => {}
                 Pending::Flat(encoder) => {
                     let (bytes, chunk) = encoder.finish(&mut self.scratch)?;
                     append_chunk(&mut group, &bytes, chunk, rows)?;
@@ -161,9 +196,31 @@ impl Pending {
             _ if rows == 0 => {}
             Self::Flat(encoder) => encoder.append(cells, rows, scratch)?,
             Self::Arrays(arrays) if cells.words.is_empty() => {
-                arrays.push(new_null_array(&cells.data_type.to_arrow(), rows));
+                arrays.push(new_null_array(&DataType::Null, rows))
             }
             Self::Arrays(arrays) => arrays.push(cells.to_array(rows)?),
+        }
+        Ok(())
+    }
+
+    fn append_array(
+        &mut self,
+        column: &Column,
+        array: &ArrayRef,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let encoder = match self {
+            Self::Flat(encoder) => encoder,
+            Self::Arrays(arrays) => {
+                arrays.push(array.clone());
+                return Ok(());
+            }
+        };
+        let mut cells = Cells::new(column.data_type.clone());
+        for start in (0..array.len()).step_by(SLICE_ROWS) {
+            let rows = SLICE_ROWS.min(array.len() - start);
+            cells.fill(&array.slice(start, rows))?;
+            encoder.append(&cells, rows, scratch)?;
         }
         Ok(())
     }
@@ -242,7 +299,9 @@ fn append_arrays(
         ArrowRowGroupWriterFactory::new(&alone, Arc::new(Schema::new(vec![field.clone()])));
     let mut writers = factory.create_column_writers(0)?;
     for array in arrays {
-        for (writer, leaf) in writers.iter_mut().zip(compute_leaves(&field, &array)?) {
+        for (writer, leaf) in
+            writers.iter_mut().zip(compute_leaves(&field, &conform(&array, field.data_type())?)?)
+        {
             writer.write(&leaf)?;
         }
     }

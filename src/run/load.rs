@@ -1,13 +1,15 @@
 //! Seals a staged package, and commits a sealed one to its tables.
 
+use std::borrow::Cow;
+
 use chrono::Utc;
 
 use super::{Interval, Run, TableReport, failpoint};
-use crate::destination::Outcome;
+use crate::destination::Workshop;
 use crate::error::Result;
 use crate::format::Input;
 use crate::job::{Format, Hint, Resource, ResourceKeys};
-use crate::normalize::{Task, normalize};
+use crate::normalize::{Task, Tuning, normalize};
 use crate::package::{Package, TableLoad};
 use crate::schema::{ColumnType, TableSchema};
 use crate::storage::remove_folder;
@@ -53,31 +55,43 @@ impl Run<'_> {
     }
 
     fn commit_tables(&mut self, package: &Package) -> Result<()> {
-        for resource in &package.resources {
-            for sealed in &resource.tables {
-                let (started, mut table) = (Utc::now(), sealed.clone());
-                loop {
-                    match self.destination.commit(package, &table, resource.write_disposition)? {
-                        Outcome::Mismatch(stored) => table = self.refit(package, sealed, stored)?,
-                        Outcome::AlreadyThere => break,
-                        Outcome::Committed(commit) => {
-                            let (url, mode) =
-                                (self.destination.url(&table.name)?, resource.write_disposition);
-                            self.report.tables.push(TableReport::committed(
-                                &table,
-                                url,
-                                mode,
-                                commit,
-                                Interval::since(started),
-                            ));
-                            break;
-                        }
-                    }
+        let workshop = self.workshop(package);
+        for sealed in &package.resources {
+            let (mut resource, mut started) = (Cow::Borrowed(sealed), Utc::now());
+            loop {
+                let mut on_commit = |table: &TableLoad, commit| {
+                    let (url, time) =
+                        (self.destination.url(&table.name)?, Interval::since(started));
+                    self.report.tables.push(TableReport::committed(
+                        table,
+                        url,
+                        sealed.write.disposition,
+                        commit,
+                        time,
+                    ));
+                    started = time.ended_at;
+                    failpoint("committed");
+                    Ok(())
+                };
+                let Some(stored) =
+                    self.destination.commit(package, &resource, &workshop, &mut on_commit)?
+                else {
+                    break;
+                };
+                let tables = resource.to_mut().tables.iter_mut().zip(&sealed.tables);
+                for (table, sealed) in tables.filter(|(_, sealed)| sealed.name == stored.name) {
+                    *table = self.refit(package, sealed, stored.clone())?;
                 }
-                failpoint("committed");
             }
         }
         Ok(())
+    }
+
+    pub(super) fn workshop(&self, package: &Package) -> Workshop {
+        let Tuning { threads, spill_bytes, .. } = self.options.tuning;
+        let (folder, now) =
+            (self.folder_of(package).join("_freshet_work"), package.created_at.timestamp_micros());
+        Workshop { folder, threads, spill_bytes, now }
     }
 
     /// Writes a table's sealed files again for the types that another writer gave it.
@@ -137,7 +151,10 @@ impl Run<'_> {
             load_id: &package.load_id,
             folder: Some(&folder),
             is_normalized: true,
-            tuning: self.options.tuning,
+            now: 0,
+            cursor: None,
+            // One thread keeps the rows in their order.
+            tuning: Tuning { threads: 1, ..self.options.tuning },
             progress: self.progress,
         })?;
         let mut refitted =
@@ -149,6 +166,7 @@ impl Run<'_> {
         {
             column.data_type = ColumnType::Json;
         }
+        refitted.source_order.clone_from(&table.source_order);
         self.destination.upload(&refitted, &folder.join(&table.name))?;
         Ok(refitted)
     }

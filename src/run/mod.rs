@@ -17,7 +17,9 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use chrono::Utc;
 
 pub use extract::stored_family;
-pub use report::{Cause, ColumnReport, Interval, Report, ResourceReport, RunStatus, TableReport};
+pub use report::{
+    Cause, ColumnReport, CursorReport, Interval, Report, ResourceReport, RunStatus, TableReport,
+};
 
 use crate::destination::{self, Destination};
 use crate::error::{Error, Kind, Result, guarded};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Run;
 use crate::error::{Error, Result};
-use crate::job::{Resource, SourceConfig, WriteDisposition};
+use crate::job::{Resource, SourceConfig};
 use crate::package::{Package, ResourceLoad};
 use crate::source::{FileRecord, LedgerChanges};
 
@@ -30,7 +30,7 @@ impl Run<'_> {
             let Some(resource) = self.job.resources.iter().find(is_twin) else { continue };
             if self.destination.table(&resource.table, other)?.is_some() {
                 return Err(Error::input(format!(
-                    "job `{other}` has loaded the same files into `{}`, so this job would double their rows",
+                    "job `{other}` has loaded the same files into `{}`, so this job would load them a second time",
                     resource.table
                 ))
                 .with_hint(format!("if the job was renamed, run `freshet run {} --adopt {other}` once", self.job.name)));
@@ -41,14 +41,16 @@ impl Run<'_> {
 
     fn adopt(&mut self, former: &str) -> Result<()> {
         let mut ledgers: BTreeMap<String, BTreeMap<String, FileRecord>> = BTreeMap::new();
-        let mut newest: Option<Package> = None;
+        let (mut newest, mut cursors): (Option<Package>, _) = (None, BTreeMap::new());
         while let Some(package) = self
             .destination
             .seals()
             .read(former, newest.as_ref().map_or(1, |last| last.number + 1))?
         {
             for resource in &package.resources {
-                let files = ledgers.entry(resource.name.clone()).or_default();
+                cursors
+                    .extend(resource.cursor.clone().map(|cursor| (resource.name.clone(), cursor)));
+                let files = ledgers.entry(resource.ledger_name.clone()).or_default();
                 resource.ledger.forgotten.iter().for_each(|name| drop(files.remove(name)));
                 files.extend(
                     resource.ledger.files.iter().map(|file| (file.name.clone(), file.clone())),
@@ -60,16 +62,20 @@ impl Run<'_> {
             Error::usage(format!("no job named `{former}` has loaded into this dataset"))
         })?;
         self.load(&newest)?;
+        let seals = self.destination.seals();
+        for resource in &self.job.resources {
+            if seals.owner(&resource.table)?.is_some() {
+                seals.take_ownership(&resource.table, &self.job.name, Some(former))?;
+            }
+        }
         let carry_over = |resource: &Resource| {
-            let files = ledgers.remove(&resource.table).unwrap_or_default().into_values().collect();
-            let (name, glob, write_disposition) =
-                (resource.table.clone(), resource.glob.clone(), resource.write_disposition);
+            let files =
+                ledgers.remove(&resource.ledger_name()).unwrap_or_default().into_values().collect();
+            let ledger = LedgerChanges { files, forgotten: Vec::new() };
             ResourceLoad {
-                name,
-                glob,
-                write_disposition,
-                ledger: LedgerChanges { files, forgotten: Vec::new() },
-                tables: Vec::new(),
+                ledger,
+                cursor: cursors.remove(&resource.table),
+                ..ResourceLoad::of(resource)
             }
         };
         let package = self.new_package(1, self.job.resources.iter().map(carry_over).collect());
@@ -82,7 +88,5 @@ impl Run<'_> {
 fn would_double(resource: &Resource, loaded: &ResourceLoad) -> bool {
     let shares_files = resource.glob == loaded.glob
         || loaded.ledger.files.iter().any(|file| resource.matcher.is_match(&file.name));
-    resource.table == loaded.name
-        && resource.write_disposition == WriteDisposition::Append
-        && shares_files
+    resource.ledger_name() == loaded.ledger_name && !resource.write.replaces_all() && shares_files
 }

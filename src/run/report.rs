@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::destination::{Commit, StoredTable};
+use crate::destination::{Commit, StoredTable, Tally};
 use crate::error::{Error, Result};
 use crate::format::Input;
 use crate::job::WriteDisposition;
@@ -63,8 +63,17 @@ pub struct ResourceReport {
     pub file_count: usize,
     pub bytes: u64,
     pub files: Vec<String>,
+    /// Set if the run moved it.
+    pub cursor: Option<CursorReport>,
     #[serde(flatten)]
     pub time: Interval,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CursorReport {
+    pub column: String,
+    pub from: Option<String>,
+    pub to: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -73,6 +82,8 @@ pub struct TableReport {
     pub url: String,
     pub write_disposition: WriteDisposition,
     pub rows: u64,
+    /// Set where a run changes some stored rows and leaves others.
+    pub changes: Option<Tally>,
     pub bytes: u64,
     /// The Delta version that the run made, or in a dry run would make.
     pub version: u64,
@@ -154,7 +165,7 @@ impl ResourceReport {
     pub(super) fn new(name: &str, inputs: &[Input], time: Interval) -> Self {
         let bytes = inputs.iter().map(|input| input.size.saturating_sub(input.loaded)).sum();
         let files = inputs.iter().take(MAX_LISTED).map(|input| input.name.clone()).collect();
-        Self { name: name.to_owned(), file_count: inputs.len(), bytes, files, time }
+        Self { name: name.to_owned(), file_count: inputs.len(), bytes, files, cursor: None, time }
     }
 }
 
@@ -171,6 +182,7 @@ impl TableReport {
             url,
             write_disposition,
             rows: table.rows(),
+            changes: commit.tally,
             bytes: table.files.iter().map(|file| file.size).sum(),
             version: commit.version,
             added_columns: commit.added.iter().map(ColumnReport::from).collect(),
@@ -189,8 +201,12 @@ impl TableReport {
         let is_new =
             |column: &&Column| stored.is_none_or(|stored| !stored.schema.columns.contains(column));
         let added = table.columns.iter().filter(is_new).cloned().collect();
-        let commit =
-            Commit { version: stored.map_or(0, |stored| stored.version + 1), added, attempts: 0 };
+        let commit = Commit {
+            version: stored.map_or(0, |stored| stored.version + 1),
+            added,
+            attempts: 0,
+            tally: None,
+        };
         Self { rows, ..Self::committed(table, url, mode, commit, Interval::since(Utc::now())) }
     }
 }

@@ -1,8 +1,9 @@
 //! The schema of a root table and its child tables while a run adds to it.
 
 use foldhash::HashMap;
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Column, ColumnType, Inference, Naming, TableSchema};
+use super::{Column, ColumnType, Inference, Naming, Shape, TableSchema};
 
 pub type TableId = usize;
 /// Counts through the columns of all tables of a family.
@@ -24,6 +25,10 @@ pub struct Family {
 pub struct Table {
     pub name: String,
     pub is_new: bool,
+    /// Set for an inner table, which holds the fields or elements of a nested column.
+    pub shape: Option<Shape>,
+    /// A hash of the name.
+    pub seed: u64,
     pub columns: Vec<ColumnId>,
     column_ids: HashMap<String, ColumnId>,
 }
@@ -33,6 +38,8 @@ struct Member {
     table: TableId,
     column: Column,
     inference: Inference,
+    inner: Option<TableId>,
+    seed: u64,
 }
 
 /// A point in a family's growth.
@@ -52,12 +59,17 @@ impl Family {
             for column in &schema.columns {
                 family.add_column(table, column.clone(), Inference::Settled);
             }
-            // Another writer may have spelled a name its own way, such as `Sales_Id`.
-            let Table { columns, column_ids, .. } = &mut family.tables[table];
-            for (&id, column) in columns.iter().zip(&schema.columns) {
-                for alias in [naming.normalize(&column.name), column.name.to_lowercase()] {
-                    column_ids.entry(alias).or_insert(id);
-                }
+        }
+        // Another writer may have spelled a name its own way, such as `Sales_Id`.
+        for (id, Member { table, column, .. }) in family.columns.iter().enumerate() {
+            // `__created_at` is an audit column, and `created_at` is not.
+            let normal = Some(&column.name).filter(|name| !name.starts_with("__"));
+            for alias in normal
+                .map(|name| naming.normalize(name))
+                .into_iter()
+                .chain([column.name.to_lowercase()])
+            {
+                family.tables[*table].column_ids.entry(alias).or_insert(id);
             }
         }
         family
@@ -65,6 +77,19 @@ impl Family {
 
     pub fn tables(&self) -> &[Table] {
         &self.tables
+    }
+
+    pub fn real_tables(&self) -> impl Iterator<Item = (TableId, &Table)> {
+        self.tables.iter().enumerate().filter(|(_, table)| table.shape.is_none())
+    }
+
+    pub fn inner(&self, id: ColumnId) -> Option<TableId> {
+        self.columns[id].inner
+    }
+
+    /// A hash of the column's name.
+    pub fn seed(&self, id: ColumnId) -> u64 {
+        self.columns[id].seed
     }
 
     pub fn column_count(&self) -> usize {
@@ -90,7 +115,8 @@ impl Family {
     pub fn add_table(&mut self, name: &str) -> TableId {
         let (columns, column_ids) = Default::default();
         self.table_ids.insert(name.to_owned(), self.tables.len());
-        self.tables.push(Table { name: name.to_owned(), is_new: true, columns, column_ids });
+        let (name, seed) = (name.to_owned(), xxh3_64(name.as_bytes()));
+        self.tables.push(Table { name, is_new: true, shape: None, seed, columns, column_ids });
         self.tables.len() - 1
     }
 
@@ -106,8 +132,27 @@ impl Family {
         }
         owner.columns.push(id);
         owner.column_ids.insert(column.name.clone(), id);
-        self.columns.push(Member { table, column, inference });
+        let (name, is_new) = (format!("{}.{}", owner.name, column.name), owner.is_new);
+        let inner = column.data_type.parts().map(|(shape, _)| {
+            let inner = self.add_table(&name);
+            (self.tables[inner].shape, self.tables[inner].is_new) = (Some(shape), is_new);
+            inner
+        });
+        let (data_type, seed) = (column.data_type.clone(), xxh3_64(column.name.as_bytes()));
+        self.columns.push(Member { table, column, inference, inner, seed });
+        self.graft(id, &data_type);
         id
+    }
+
+    /// Adds the fields of `data_type` that a nested column lacks.
+    pub fn graft(&mut self, id: ColumnId, data_type: &ColumnType) {
+        let Some((inner, (_, parts))) = self.inner(id).zip(data_type.parts()) else { return };
+        for part in parts {
+            match self.find_column(inner, &part.name) {
+                Some(known) => self.graft(known, &part.data_type),
+                None => drop(self.add_column(inner, part, Inference::Settled)),
+            }
+        }
     }
 
     pub fn infer(&mut self, id: ColumnId, inference: Inference, data_type: ColumnType) {
@@ -147,17 +192,24 @@ impl Family {
     pub fn learn_from(&mut self, attempt: &Self) {
         self.lessons.clone_from(&attempt.lessons);
         for (id, ..) in &attempt.steps {
-            let Member { table, column, inference } = &attempt.columns[*id];
+            let Member { table, column, inference, .. } = &attempt.columns[*id];
             let name = (attempt.tables[*table].name.clone(), column.name.clone());
             self.lessons.insert(name, (*inference, column.data_type.clone()));
         }
     }
 
-    pub fn schema(&self, table: TableId) -> TableSchema {
-        let Table { name, columns, .. } = &self.tables[table];
-        TableSchema {
-            name: name.clone(),
-            columns: columns.iter().map(|&id| self.column(id).clone()).collect(),
+    /// The column with every field that it has gained.
+    pub fn resolved(&self, id: ColumnId) -> Column {
+        let mut column = self.column(id).clone();
+        if let Some((inner, shape)) =
+            self.inner(id).and_then(|inner| Some((inner, self.tables[inner].shape?)))
+        {
+            column.data_type = shape.of_parts(&self.columns_of(inner));
         }
+        column
+    }
+
+    pub fn columns_of(&self, table: TableId) -> Vec<Column> {
+        self.tables[table].columns.iter().map(|&id| self.resolved(id)).collect()
     }
 }

@@ -77,6 +77,11 @@ impl Naming {
     }
 }
 
+/// Whether `name` is `outer`, or names a variant, a flattened key or a child table of it.
+pub fn is_within(name: &str, outer: &str) -> bool {
+    name.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with("__"))
+}
+
 fn is_digit(letter: char) -> bool {
     letter.general_category() == GeneralCategory::DecimalNumber
 }

@@ -36,6 +36,7 @@ pub struct Column {
 pub struct TableSchema {
     pub name: String,
     pub columns: Vec<Column>,
+    pub partition_by: Vec<String>,
 }
 
 impl ColumnType {
@@ -99,9 +100,11 @@ impl ColumnType {
         }
     }
 
-    /// Whether files written for one type can be read as the other.
-    pub fn is_stored_like(&self, other: &Self) -> bool {
-        self.to_arrow() == other.to_arrow()
+    /// Whether values of an Arrow type are this type's, bit for bit.
+    pub fn is_verbatim(&self, arrow: &DataType) -> bool {
+        *arrow == self.to_arrow()
+            || *self == Self::Timestamp
+                && matches!(arrow, DataType::Timestamp(TimeUnit::Microsecond, _))
     }
 }
 

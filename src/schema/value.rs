@@ -26,7 +26,7 @@ pub enum Value<'a> {
     /// Unscaled, with its scale.
     Decimal(&'a i128, u8),
     Binary(&'a [u8]),
-    /// The row of an Arrow array of this type.
+    /// The row of an Arrow array of this type, which its column is known to take.
     Nested(usize, &'a DataType),
 }
 
@@ -94,9 +94,7 @@ impl<'a> Value<'a> {
             return Some(stored);
         }
         match (self, column) {
-            (Self::Nested(row, nested), To::Nested(wanted)) if *nested == **wanted => {
-                Some(Stored::Word(row as u64))
-            }
+            (Self::Nested(row, _), To::Nested(_)) => Some(Stored::Word(row as u64)),
             (Self::Nested(..), _) | (_, To::Json | To::Nested(_)) => None,
             (Self::Binary(bytes), To::Binary) => Some(Stored::Bytes(bytes)),
             (Self::Text(text) | Self::Cell(text), To::Binary) => {

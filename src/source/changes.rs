@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use super::listing::{self, Listed};
 use crate::error::{At, Error, Result};
 use crate::format::{Content, Digest, Input};
-use crate::job::{OnChangedFile, Resource};
+use crate::job::{OnChangedFile, Resource, WriteDisposition};
 use crate::state::{FileRecord, Ledger};
 
 pub enum Change {
@@ -62,7 +62,7 @@ impl Judge<'_> {
             }
         }
         match own.and_then(|own| own.digest.first_record) {
-            Some(first) if input.first_record(self.resource)? == Some(first) => {
+            Some(first) if self.resource.write.disposition == WriteDisposition::Append && input.first_record(self.resource)? == Some(first) => {
                 self.corrected(input, "was loaded before and has been rewritten, so loading it again would double its rows")
             }
             _ => Ok(Change::New),

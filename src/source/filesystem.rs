@@ -13,7 +13,7 @@ use super::listing::{self, Listed};
 use super::{Plan, PlanOptions, Source};
 use crate::error::{At, Error, Kind, Result};
 use crate::format::{Digest, Input};
-use crate::job::{Format, Resource, SourceConfig, WriteDisposition};
+use crate::job::{Format, Resource, Snapshot, SourceConfig, WriteDisposition};
 use crate::state::{FileRecord, Ledger, LedgerChanges, Stamp};
 
 /// How long a file whose last line has no line end must be still before it is read.
@@ -65,12 +65,14 @@ impl Source for Filesystem {
             ..FilePlan::default()
         };
         let files = self.list(resource)?;
-        match resource.write_disposition {
-            WriteDisposition::Append => {
-                self.require_folder()?;
-                plan.add_new(files, self.root(), resource, ledger, options)?;
-            }
-            WriteDisposition::Replace => plan.add_all(files, resource, ledger, options)?,
+        if resource.write.replaces_all() {
+            plan.add_all(files, resource, ledger, options)?;
+            return Ok(Box::new(plan));
+        }
+        self.require_folder()?;
+        let loaded_again = plan.add_new(&files, self.root(), resource, ledger, options)?;
+        if resource.write.is_snapshot() {
+            plan.complete_snapshot(files, loaded_again, resource)?;
         }
         Ok(Box::new(plan))
     }
@@ -122,33 +124,43 @@ impl Filesystem {
 }
 
 impl FilePlan {
+    /// Gives the name of a file that was loaded before and is read again, if there is one.
     fn add_new(
         &mut self,
-        files: Vec<Listed>,
+        files: &[Listed],
         root: &Path,
         resource: &Resource,
         ledger: &Ledger,
         options: PlanOptions,
-    ) -> Result<()> {
+    ) -> Result<Option<String>> {
         let mut changed = Vec::new();
         for file in files {
             match ledger.get(&file.name)? {
                 Some(own) if own.stamp == file.stamp => {}
-                own => changed.push((input_of(&file, resource)?, file, own)),
+                own => changed.push((input_of(file, resource)?, file.clone(), own)),
             }
         }
-        let mut judge = Judge { root, resource, ledger, vacated: HashSet::default() };
+        // Where a run's records stand in for stored rows, part of a file would swap out the rest.
+        let write = &resource.write;
+        let takes_tails = write.disposition == WriteDisposition::Append
+            || write.disposition == WriteDisposition::Merge && write.merge_key.is_empty();
+        let (mut judge, mut loaded_again) =
+            (Judge { root, resource, ledger, vacated: HashSet::default() }, None);
         for (input, file, own) in changed {
             if !self.is_complete(&file, &input, options)? {
                 continue;
             }
+            let was_loaded = own.is_some();
             match judge.judge(&file, &input, own)? {
-                Change::New => self.read(input, file.stamp, None),
-                Change::Grown(loaded) => self.read(
+                Change::Grown(loaded) if takes_tails => self.read(
                     Input { loaded: loaded.length, ..input },
                     file.stamp,
                     loaded.first_record,
                 ),
+                Change::New | Change::Grown(_) => {
+                    loaded_again = loaded_again.or(was_loaded.then_some(file.name));
+                    self.read(input, file.stamp, None);
+                }
                 Change::Known(digest) => {
                     self.changes.files.push(record(file.name, file.stamp, digest))
                 }
@@ -161,6 +173,30 @@ impl FilePlan {
         }
         self.changes.forgotten = judge.vacated.into_iter().collect();
         self.is_due = !self.inputs.is_empty();
+        Ok(loaded_again)
+    }
+
+    /// Part of an scd2 snapshot never passes for the whole.
+    fn complete_snapshot(
+        &mut self,
+        files: Vec<Listed>,
+        loaded_again: Option<String>,
+        resource: &Resource,
+    ) -> Result<()> {
+        match (resource.snapshot, loaded_again) {
+            _ if self.is_waiting => *self = Self { is_waiting: true, ..Self::default() },
+            (Some(Snapshot::AllFiles), _) if self.is_due => {
+                (self.inputs, self.origins) = Default::default();
+                for file in files {
+                    self.read(input_of(&file, resource)?, file.stamp, None);
+                }
+            }
+            (None, Some(name)) if self.inputs.len() < files.len() => {
+                return Err(Error::input(format!("{name} has changed while other loaded files have not, so it is unclear what the snapshot is"))
+                    .with_hint("set snapshot = \"all_files\" if the files together hold all records, or \"new_files\" if each delivery does"));
+            }
+            _ => {}
+        }
         Ok(())
     }
 

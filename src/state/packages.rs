@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{Ledger, LedgerChanges, State};
 use crate::error::Result;
-use crate::package::Package;
+use crate::package::{Cursor, Package};
 
 /// A job as it loads into one dataset.
 pub struct Pipeline<'a> {
@@ -57,6 +57,13 @@ impl<'a> Pipeline<'a> {
         Ok(row.optional()?)
     }
 
+    pub fn cursor(&self, resource: &str) -> Result<Option<Cursor>> {
+        let query = "SELECT cursor FROM cursors WHERE pipeline = ? AND resource = ?";
+        let json: Option<String> =
+            self.db.query_row(query, params![self.id, resource], |row| row.get(0)).optional()?;
+        Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+    }
+
     pub fn staged(&self) -> Result<Option<Package>> {
         let query = "SELECT manifest FROM packages WHERE pipeline = ? AND status = 'staged'";
         let manifest: Option<String> =
@@ -88,7 +95,13 @@ impl<'a> Pipeline<'a> {
         let row = params![self.id, package.number as i64, package.load_id];
         self.db.execute("INSERT INTO packages VALUES (?, ?, ?, 'sealed', NULL)", row)?;
         for resource in &package.resources {
-            self.ledger(&resource.name).apply(&resource.ledger)?;
+            self.ledger(&resource.ledger_name).apply(&resource.ledger)?;
+            if let Some(cursor) = &resource.cursor {
+                self.db.execute(
+                    "REPLACE INTO cursors VALUES (?, ?, ?)",
+                    params![self.id, resource.name, serde_json::to_string(cursor)?],
+                )?;
+            }
         }
         Ok(transaction.commit()?)
     }
@@ -113,6 +126,7 @@ impl<'a> Pipeline<'a> {
         let transaction = self.db.unchecked_transaction()?;
         self.db.execute("DELETE FROM packages WHERE pipeline = ?", [self.id])?;
         self.db.execute("DELETE FROM files WHERE pipeline = ?", [self.id])?;
+        self.db.execute("DELETE FROM cursors WHERE pipeline = ?", [self.id])?;
         Ok(transaction.commit()?)
     }
 }

@@ -1,146 +1,152 @@
-//! The commit loop: read the head, check our `txn`, merge the schema, compare and swap.
+//! The commit loop: read the heads, check our `txn`, plan, then compare and swap.
 //!
 //! The library's own retry sends the same actions again without a pause, and misses a replay,
-//! a race to create the table, and rows that outlive a replace.
+//! a race to create the table, keys that another writer added, and rows that outlive a replace.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
-use buoyant_kernel::Snapshot;
-use buoyant_kernel::schema::StructType;
-use deltalake::kernel::transaction::CommitData;
-use deltalake::kernel::{Action, Add, MetadataExt, Transaction, new_metadata};
-use deltalake::protocol::{DeltaOperation, SaveMode};
-use serde_json::json;
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-use super::log::{Log, app_id};
-use crate::destination::{Commit, Outcome};
-use crate::error::{Error, Result};
-use crate::job::WriteDisposition;
-use crate::package::{Package, TableLoad};
-use crate::schema::{Column, TableSchema};
+use super::actions::{self, CHECKPOINT_INTERVAL};
+use super::log::Log;
+use super::merge;
+use super::target::{Change, Target};
+use crate::destination::{Commit, Seals, Workshop};
+use crate::error::{At, Error, Result};
+use crate::package::{Package, ResourceLoad, TableLoad};
+use crate::schema::TableSchema;
+use crate::storage::Storage;
 
-/// Fabric's SQL endpoint slows down with more commits than this since a checkpoint.
-const CHECKPOINT_INTERVAL: u64 = 10;
 const MAX_RETRIES: usize = 100;
 
-pub fn commit(
-    log: &Log,
-    package: &Package,
-    table: &TableLoad,
-    disposition: WriteDisposition,
-) -> Result<Outcome> {
-    let mut pauses = ExponentialBuilder::new()
-        .with_min_delay(Duration::from_millis(5))
-        .with_max_delay(Duration::from_millis(500))
-        .with_max_times(MAX_RETRIES)
-        .with_jitter()
-        .build();
-    let mut attempts = 0;
-    loop {
-        attempts += 1;
-        let head = log.head()?;
-        let mut added = table.columns.clone();
-        let mut actions = Vec::new();
-        if let Some(head) = &head {
-            let stored = log.describe(head, &package.job)?;
-            if stored.last_package >= Some(package.number) {
-                return Ok(Outcome::AlreadyThere);
+pub struct Loader<'a> {
+    storage: &'a Storage,
+    package: &'a Package,
+    resource: &'a ResourceLoad,
+    pauses: ExponentialBackoff,
+    lost_races: u32,
+    /// Sealed files whose rows went into other files, by their paths in the dataset.
+    spent: Vec<String>,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(storage: &'a Storage, package: &'a Package, resource: &'a ResourceLoad) -> Self {
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(5))
+            .with_max_delay(Duration::from_millis(500))
+            .with_max_times(MAX_RETRIES)
+            .with_jitter()
+            .build();
+        Self { storage, package, resource, pauses, lost_races: 0, spent: Vec::new() }
+    }
+
+    /// Gives the schema of a table that the package's files do not fit, if there is one.
+    pub fn load(
+        mut self,
+        workshop: &Workshop,
+        on_commit: &mut dyn FnMut(&TableLoad, Commit) -> Result<()>,
+    ) -> Result<Option<TableSchema>> {
+        let (resource, replay_path) =
+            (self.resource, Seals::replay_path(self.package, self.resource));
+        'plan: loop {
+            let tables = match self.open_all()? {
+                Ok(tables) if tables.is_empty() => break,
+                Ok(tables) => tables,
+                Err(misfit) => return Ok(Some(misfit)),
+            };
+            let changes = match merge::plan(&tables, &resource.write, workshop, &replay_path) {
+                Ok(changes) => changes,
+                // Another host may have finished the package, and cleared its files away.
+                Err(_) if self.open_all()?.is_ok_and(|tables| tables.is_empty()) => break,
+                Err(error) => return Err(error.at(format!("table `{}`", resource.name))),
+            };
+            let mut steps = tables.into_iter().zip(changes).filter(|(table, _)| !table.is_done);
+            while let Some((table, change)) = steps.next() {
+                let load = table.load;
+                let Some(commit) =
+                    self.commit(table, &change).at(format!("table `{}`", load.name))?
+                else {
+                    steps.try_for_each(|(table, change)| discard(&table, &change))?;
+                    continue 'plan;
+                };
+                let is_added = |name: &String| change.added.iter().any(|add| add.path == *name);
+                let spent = load.files.iter().map(|file| &file.name).filter(|name| !is_added(name));
+                self.spent.extend(spent.map(|name| format!("{}/{name}", load.name)));
+                commit.map(|commit| on_commit(load, commit)).transpose()?;
             }
-            stored.check_writable(disposition)?;
-            match missing_columns(&stored.schema, table) {
-                Some(missing) => added = missing,
-                None => return Ok(Outcome::Mismatch(stored.schema)),
-            }
-            if disposition == WriteDisposition::Replace {
-                actions.extend(log.remove_all(stored.version)?.into_iter().map(Action::Remove));
+            break;
+        }
+        self.spent.extend(resource.write.compares.then_some(replay_path));
+        self.spent.iter().try_for_each(|path| self.storage.delete(path)).map(|()| None)
+    }
+
+    /// Empty if the package is loaded.
+    fn open_all(&self) -> Result<Result<Vec<Target<'a>>, TableSchema>> {
+        let mut tables = Vec::new();
+        // The root commits last, so it is read first.
+        for load in self.resource.tables.iter().rev() {
+            match self.open(load)? {
+                Ok(table) if table.is_done && tables.is_empty() => break,
+                Ok(table) => tables.insert(0, table),
+                Err(misfit) => return Ok(Err(misfit)),
             }
         }
-        actions.splice(..0, schema_actions(head.as_deref(), &added)?);
-        let version = head.as_ref().map_or(0, |head| head.version() + 1);
-        if log.append(version, entry(actions, package, table, disposition)?)? {
-            let interval = head.and_then(|head| head.table_properties().checkpoint_interval);
-            if version > 0
-                && version.is_multiple_of(interval.map_or(CHECKPOINT_INTERVAL, u64::from))
-            {
-                // The commit has landed, and readers can do without this checkpoint.
-                let _ = log.checkpoint();
-            }
-            return Ok(Outcome::Committed(Commit { version, added, attempts }));
+        Ok(Ok(tables))
+    }
+
+    fn open(&self, load: &'a TableLoad) -> Result<Result<Target<'a>, TableSchema>> {
+        let (rules, is_root) = (&self.resource.write, load.name == self.resource.name);
+        let open = |log| Target::open(log, self.package, load, rules, is_root);
+        Log::open(self.storage, &load.name).and_then(open).at(format!("table `{}`", load.name))
+    }
+
+    /// None if the change must be planned again, and no commit if the table needs none.
+    fn commit(&mut self, mut table: Target<'a>, change: &Change) -> Result<Option<Option<Commit>>> {
+        let is_idle =
+            change.added.is_empty() && change.removed.is_empty() && table.before == table.columns;
+        if is_idle && !table.is_root && self.resource.write.is_selective() {
+            return Ok(Some(None));
         }
-        let pause = pauses.next().ok_or_else(|| {
-            Error::system(format!("other writers won the race to commit {attempts} times"))
-        })?;
-        std::thread::sleep(pause);
+        loop {
+            let version = table.head.as_ref().map_or(0, |head| head.version() + 1);
+            if table.log.append(version, actions::entry(&table, change, &self.resource.write)?)? {
+                let interval =
+                    table.head.and_then(|head| head.table_properties().checkpoint_interval);
+                if version > 0
+                    && version.is_multiple_of(interval.map_or(CHECKPOINT_INTERVAL, u64::from))
+                {
+                    // The commit has landed, and readers can do without this checkpoint.
+                    let _ = table.log.checkpoint();
+                }
+                let added = table
+                    .columns
+                    .into_iter()
+                    .filter(|column| !table.before.contains(column))
+                    .collect();
+                let attempts = std::mem::take(&mut self.lost_races) + 1;
+                return Ok(Some(Some(Commit { version, added, attempts, tally: change.tally })));
+            }
+            self.lost_races += 1;
+            let lost = || {
+                Error::system(format!("other writers won the race to commit {MAX_RETRIES} times"))
+            };
+            std::thread::sleep(self.pauses.next().ok_or_else(lost)?);
+            match self.open(table.load)? {
+                // Its commit may be this very one, if a store lost the reply, so the files stay.
+                Ok(now) if now.is_done => return Ok(None),
+                Ok(now) if change.survives(&table, &now)? => table = now,
+                _ => return discard(&table, change).map(|()| None),
+            }
+        }
     }
 }
 
-/// None if the package's files do not fit the table.
-fn missing_columns(stored: &TableSchema, table: &TableLoad) -> Option<Vec<Column>> {
-    let by_name: HashMap<String, &Column> =
-        stored.columns.iter().map(|column| (column.name.to_lowercase(), column)).collect();
-    let mut missing = Vec::new();
-    for column in &table.columns {
-        match by_name.get(&column.name.to_lowercase()) {
-            None => missing.push(column.clone()),
-            Some(own)
-                if own.name == column.name && own.data_type.is_stored_like(&column.data_type) => {}
-            Some(_) if table.files.is_empty() => {}
-            Some(_) => return None,
-        }
-    }
-    Some(missing)
-}
-
-fn schema_actions(head: Option<&Snapshot>, added: &[Column]) -> Result<Vec<Action>> {
-    let mut fields: Vec<_> =
-        head.map_or(Vec::new(), |head| head.schema().fields().cloned().collect());
-    for column in added {
-        fields.push(column.to_delta()?);
-    }
-    let schema = StructType::try_new(fields)?;
-    Ok(match head {
-        Some(_) if added.is_empty() => Vec::new(),
-        Some(head) => vec![Action::Metadata(
-            head.table_configuration().metadata().clone().with_schema(&schema)?,
-        )],
-        None => vec![
-            Action::Protocol(serde_json::from_value(
-                json!({"minReaderVersion": 1, "minWriterVersion": 2}),
-            )?),
-            Action::Metadata(new_metadata(
-                &schema,
-                [""; 0],
-                [("delta.checkpointInterval", CHECKPOINT_INTERVAL)],
-            )?),
-        ],
-    })
-}
-
-fn entry(
-    mut actions: Vec<Action>,
-    package: &Package,
-    table: &TableLoad,
-    disposition: WriteDisposition,
-) -> Result<bytes::Bytes> {
-    for file in &table.files {
-        actions.push(Action::Add(Add {
-            path: file.name.clone(),
-            size: file.size as i64,
-            modification_time: package.created_at.timestamp_millis(),
-            data_change: true,
-            stats: Some(serde_json::to_string(&file.stats)?),
-            ..Add::default()
-        }));
-    }
-    let mode = match disposition {
-        WriteDisposition::Append => SaveMode::Append,
-        WriteDisposition::Replace => SaveMode::Overwrite,
-    };
-    let operation = DeltaOperation::Write { mode, partition_by: None, predicate: None };
-    let origin = json!({"job": package.job, "package": package.number, "loadId": package.load_id});
-    let info = HashMap::from([("freshet".to_owned(), origin)]);
-    let transaction = Transaction::new(app_id(&package.job), package.number as i64);
-    Ok(CommitData::new(actions, operation, info, vec![transaction]).get_bytes()?)
+/// Removes the files that were written for a change that will never be committed.
+fn discard(table: &Target, change: &Change) -> Result<()> {
+    let is_sealed = |path: &String| table.load.files.iter().any(|file| file.name == *path);
+    let written =
+        change.added.iter().filter(|add| add.deletion_vector.is_none() && !is_sealed(&add.path));
+    written
+        .into_iter()
+        .try_for_each(|add| table.log.storage.delete(&format!("{}/{}", table.load.name, add.path)))
 }

@@ -1,39 +1,35 @@
 //! One table's transaction log. Its head is read without listing the table's data files.
 
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use buoyant_kernel::schema::{DataType, StructField};
+use buoyant_kernel::actions::deletion_vector::DeletionVectorDescriptor as KernelDescriptor;
+use buoyant_kernel::actions::deletion_vector_writer::{
+    KernelDeletionVector, StreamingDeletionVectorWriter,
+};
 use buoyant_kernel::{Engine, Snapshot, SnapshotRef};
 use bytes::Bytes;
 use deltalake::DeltaTable;
-use deltalake::kernel::Remove;
+use deltalake::kernel::{Add, DeletionVectorDescriptor, LogicalFileView, StorageType};
 use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use object_store::prefix::PrefixStore;
+use roaring::RoaringTreemap;
+use serde_json::value::{RawValue, to_raw_value};
+use url::Url;
 
+use super::obstacles::obstacle;
 use crate::destination::StoredTable;
 use crate::error::Result;
+use crate::package::DataFile;
 use crate::schema::{Column, TableSchema};
 use crate::storage::{Storage, runtime};
 
-/// Features that ask nothing of a commit that adds or removes whole files, or that
-/// [`obstacle`] looks for in the table's metadata.
-const HARMLESS_FEATURES: [&str; 12] = [
-    "appendOnly",
-    "changeDataFeed",
-    "checkConstraints",
-    "columnMapping",
-    "deletionVectors",
-    "domainMetadata",
-    "generatedColumns",
-    "identityColumns",
-    "invariants",
-    "timestampNtz",
-    "v2Checkpoint",
-    "vacuumProtocolCheck",
-];
+/// The table property of an scd2 table, which names the column that closes a version.
+pub const HISTORY_PROPERTY: &str = "freshet.validToColumn";
 
 pub struct Log<'a> {
-    storage: &'a Storage,
+    pub storage: &'a Storage,
     name: &'a str,
     store: LogStoreRef,
     engine: Arc<dyn Engine>,
@@ -78,22 +74,89 @@ impl<'a> Log<'a> {
 
     pub fn describe(&self, head: &Snapshot, job: &str) -> Result<StoredTable> {
         let columns = head.schema().fields().map(Column::from_delta).collect::<Result<_>>()?;
+        let metadata = head.table_configuration().metadata();
         Ok(StoredTable {
-            schema: TableSchema { name: self.name.to_owned(), columns },
+            schema: TableSchema {
+                name: self.name.to_owned(),
+                columns,
+                partition_by: metadata.partition_columns().to_vec(),
+            },
             version: head.version(),
             last_package: head
                 .get_app_id_version(&app_id(job), self.engine.as_ref())?
                 .map(|number| number as u64),
             obstacle: obstacle(head),
             is_append_only: head.table_properties().append_only == Some(true),
+            has_change_feed: head.table_properties().enable_change_data_feed == Some(true),
+            valid_to: metadata.configuration().get(HISTORY_PROPERTY).cloned(),
         })
     }
 
-    /// An action for each file of that version.
-    pub fn remove_all(&self, version: u64) -> Result<Vec<Remove>> {
+    /// The live files of a version, sorted by path.
+    pub fn files(&self, version: u64) -> Result<Vec<Add>> {
         let mut table = DeltaTable::new(self.store.clone());
         runtime()?.block_on(table.load_version(version))?;
-        Ok(table.snapshot()?.log_data().iter().map(|file| file.remove_action(true)).collect())
+        let add = |file: LogicalFileView| Add {
+            path: file.path().into_owned(),
+            partition_values: file.partition_values_map(),
+            size: file.size(),
+            modification_time: file.modification_time(),
+            data_change: true,
+            stats: file.stats(),
+            deletion_vector: file.deletion_vector_descriptor(),
+            ..Add::default()
+        };
+        let mut files: Vec<Add> = table.snapshot()?.log_data().iter().map(add).collect();
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(files)
+    }
+
+    pub fn local_path(&self, file: &Add) -> PathBuf {
+        let outside = Url::parse(&file.path).ok().and_then(|url| url.to_file_path().ok());
+        outside.unwrap_or_else(|| self.storage.local_path(&format!("{}/{}", self.name, file.path)))
+    }
+
+    /// Puts files from a local folder into one below the table's.
+    pub fn upload(&self, files: &[DataFile], from: &Path, to: &str) -> Result<()> {
+        let paths: Vec<_> = files.iter().map(|file| from.join(&file.name)).collect();
+        self.storage.upload(&paths, &format!("{}/{to}", self.name))
+    }
+
+    /// The rows that a file's deletion vector hides.
+    pub fn hidden_rows(&self, file: &Add) -> Result<RoaringTreemap> {
+        let Some(vector) = file.deletion_vector.clone() else { return Ok(RoaringTreemap::new()) };
+        Ok(KernelDescriptor::try_from(vector)?
+            .read(self.engine.storage_handler(), &self.storage.folder_url(self.name)?)?)
+    }
+
+    /// Writes a deletion vector, and gives the file with it.
+    pub fn hide_rows(&self, file: &Add, rows: usize, hidden: RoaringTreemap) -> Result<Add> {
+        let (mut bytes, mut vector, id) =
+            (Vec::new(), KernelDeletionVector::new(), uuid::Uuid::new_v4());
+        vector.add_deleted_row_indexes(hidden);
+        let mut writer = StreamingDeletionVectorWriter::new(&mut bytes);
+        let written = writer.write_deletion_vector(vector)?;
+        writer.finalize()?;
+        self.storage
+            .put_if_absent(&format!("{}/deletion_vector_{id}.bin", self.name), bytes.into())?;
+        let mut stats: BTreeMap<String, Box<RawValue>> =
+            serde_json::from_str(file.stats.as_deref().unwrap_or("{}"))?;
+        stats.extend([
+            ("numRecords".to_owned(), to_raw_value(&rows)?),
+            ("tightBounds".to_owned(), to_raw_value(&false)?),
+        ]);
+        let vector = DeletionVectorDescriptor {
+            storage_type: StorageType::UuidRelativePath,
+            path_or_inline_dv: z85::encode(id.as_bytes()),
+            offset: Some(written.offset),
+            size_in_bytes: written.size_in_bytes,
+            cardinality: written.cardinality,
+        };
+        Ok(Add {
+            stats: Some(serde_json::to_string(&stats)?),
+            deletion_vector: Some(vector),
+            ..file.clone()
+        })
     }
 
     /// A strict compare-and-swap: false if that version exists.
@@ -104,46 +167,5 @@ impl<'a> Log<'a> {
     pub fn checkpoint(&self) -> Result<()> {
         self.head()?
             .map_or(Ok(()), |head| Ok(head.checkpoint(self.engine.as_ref(), None).map(drop)?))
-    }
-}
-
-/// What another writer has put into the table that our commits would not honour.
-fn obstacle(head: &Snapshot) -> Option<String> {
-    let (protocol, metadata) =
-        (head.table_configuration().protocol(), head.table_configuration().metadata());
-    let mut features =
-        protocol.writer_features().unwrap_or_default().iter().map(ToString::to_string);
-    if let Some(feature) = features.find(|feature| !HARMLESS_FEATURES.contains(&feature.as_str())) {
-        return Some(format!("it has the table feature {feature}"));
-    }
-    let settings = metadata.configuration();
-    if !metadata.partition_columns().is_empty() {
-        Some("it is partitioned".to_owned())
-    } else if settings.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none") {
-        Some("it has column mapping".to_owned())
-    } else if settings.keys().any(|key| key.starts_with("delta.constraints.")) {
-        Some("it has CHECK constraints".to_owned())
-    } else {
-        head.schema()
-            .fields()
-            .find_map(|field| Some(format!("column `{}` {}", field.name(), field_obstacle(field)?)))
-    }
-}
-
-fn field_obstacle(field: &StructField) -> Option<&'static str> {
-    let rules = [
-        "delta.invariants",
-        "delta.generationExpression",
-        "delta.identity.",
-        "__CHAR_VARCHAR_TYPE_STRING",
-    ];
-    if field.metadata().keys().any(|key| rules.iter().any(|rule| key.starts_with(rule))) {
-        return Some("is generated or has a constraint");
-    }
-    let ours = Column::from_delta(field).and_then(|column| column.to_delta()).ok();
-    match field.data_type() {
-        own if ours.is_some_and(|ours| ours.data_type() == own) => None,
-        &DataType::TIMESTAMP_NTZ => Some("is a timestamp without a time zone"),
-        _ => Some("has a type that freshet does not write"),
     }
 }

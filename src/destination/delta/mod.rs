@@ -1,16 +1,21 @@
 //! Delta Lake tables in the profile that every Fabric engine reads.
 
+mod actions;
 mod commit;
 mod log;
+mod merge;
+mod obstacles;
+mod target;
 
 use std::path::{Path, PathBuf};
 
-use super::{Destination, Outcome, Seals, StoredTable};
+use super::{Commit, Destination, Seals, StoredTable, Workshop};
 use crate::error::{At, Result};
-use crate::job::WriteDisposition;
-use crate::package::{DataFile, Package, TableLoad};
+use crate::package::{DataFile, Package, ResourceLoad, TableLoad};
+use crate::schema::TableSchema;
 use crate::storage::Storage;
 use log::Log;
+use merge::Side;
 
 pub struct Delta {
     storage: Storage,
@@ -64,14 +69,23 @@ impl Destination for Delta {
             .try_for_each(|file| self.storage.delete(&format!("{}/{}", table.name, file.name)))
     }
 
+    fn greatest(&self, table: &str, column: &str, workshop: &Workshop) -> Result<Option<String>> {
+        let log = Log::open(&self.storage, table)?;
+        let Some(head) = log.head()? else { return Ok(None) };
+        let columns = log.describe(&head, "")?.schema.columns;
+        let side = Side::open(&log, columns, log.files(head.version())?, workshop)?;
+        let Some(column) = side.column(column) else { return Ok(None) };
+        side.extreme(column, true, workshop)?
+            .map_or(Ok(None), |value| merge::value_text(column, &value))
+    }
+
     fn commit(
         &self,
         package: &Package,
-        table: &TableLoad,
-        disposition: WriteDisposition,
-    ) -> Result<Outcome> {
-        Log::open(&self.storage, &table.name)
-            .and_then(|log| commit::commit(&log, package, table, disposition))
-            .at(format!("table `{}`", table.name))
+        resource: &ResourceLoad,
+        workshop: &Workshop,
+        on_commit: &mut dyn FnMut(&TableLoad, Commit) -> Result<()>,
+    ) -> Result<Option<TableSchema>> {
+        commit::Loader::new(&self.storage, package, resource).load(workshop, on_commit)
     }
 }

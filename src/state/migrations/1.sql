@@ -41,3 +41,11 @@ CREATE TABLE runs (
     report TEXT NOT NULL
 ) STRICT;
 CREATE INDEX runs_by_job ON runs (job, id);
+
+-- How far each incremental resource has got.
+CREATE TABLE cursors (
+    pipeline INTEGER NOT NULL REFERENCES pipelines,
+    resource TEXT NOT NULL,
+    cursor TEXT NOT NULL,
+    PRIMARY KEY (pipeline, resource)
+) STRICT;

@@ -1,0 +1,62 @@
+//! `include`, `exclude` and `rename`. A path is the keys that lead to a value, as one name.
+
+use std::collections::BTreeMap;
+
+use super::ResourceKeys;
+use crate::error::{Error, Result};
+use crate::schema::is_within;
+
+#[derive(Debug, Clone, Default)]
+pub struct Choice {
+    include: Vec<String>,
+    exclude: Vec<String>,
+    rename: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Take {
+    #[default]
+    All,
+    /// The path only leads to what is included.
+    Below,
+    Nothing,
+}
+
+impl Choice {
+    pub(super) fn new(keys: &ResourceKeys) -> Self {
+        let name = |name: &String| keys.naming.normalize(name);
+        Self {
+            include: keys.include.0.iter().map(name).collect(),
+            exclude: keys.exclude.0.iter().map(name).collect(),
+            rename: keys.rename.iter().map(|(from, to)| (name(from), name(to))).collect(),
+        }
+    }
+
+    pub fn take(&self, path: &str) -> Take {
+        let covers = |names: &[String]| names.iter().any(|name| is_within(path, name));
+        if covers(&self.exclude) {
+            Take::Nothing
+        } else if self.include.is_empty() || covers(&self.include) {
+            Take::All
+        } else if self.include.iter().any(|name| is_within(name, path)) {
+            Take::Below
+        } else {
+            Take::Nothing
+        }
+    }
+
+    pub fn new_name(&self, path: &str) -> Option<String> {
+        self.rename.get(path).cloned()
+    }
+
+    /// A value that is stored whole would bring along the parts that the job leaves out.
+    pub fn check_whole(&self, path: &str) -> Result<()> {
+        if self.take(path) == Take::All && !self.exclude.iter().any(|name| is_within(name, path)) {
+            return Ok(());
+        }
+        Err(Error::input(format!(
+            "`{path}` is stored whole, so `include` and `exclude` cannot choose within it"
+        ))
+        .with_hint(format!("name `{path}` itself there, or let it be taken apart")))
+    }
+}

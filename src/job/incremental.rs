@@ -1,0 +1,72 @@
+//! The `incremental` key: which values of a cursor column a run lets through.
+
+use serde::{Deserialize, Deserializer, de};
+
+use crate::error::{Error, Result};
+use crate::schema::Naming;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Incremental {
+    /// Once validated, the name of the column.
+    pub cursor_path: String,
+    #[serde(default, deserialize_with = "as_text")]
+    pub initial_value: Option<String>,
+    #[serde(default, deserialize_with = "as_text")]
+    pub end_value: Option<String>,
+    #[serde(default)]
+    pub lag: f64,
+    pub range_start: Option<Edge>,
+    pub range_end: Option<Edge>,
+    #[serde(default)]
+    pub on_cursor_value_missing: OnMissing,
+    #[serde(default)]
+    pub start_from_table: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Edge {
+    Open,
+    Closed,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnMissing {
+    #[default]
+    Raise,
+    Include,
+    Exclude,
+}
+
+impl Incremental {
+    pub(super) fn validated(mut self, naming: Naming) -> Result<Self> {
+        let path = self.cursor_path.strip_prefix("$.").unwrap_or(&self.cursor_path);
+        self.cursor_path = naming.normalize(&path.replace('.', "__"));
+        if self.lag.is_nan() || self.lag < 0.0 {
+            return Err(Error::usage("`lag` cannot be negative"));
+        }
+        if self.end_value.is_some() && self.start_from_table {
+            return Err(Error::usage(
+                "a backfill to `end_value` starts at `initial_value`, not from the table",
+            ));
+        }
+        Ok(self)
+    }
+
+    /// Whether records at the cursor's value must be remembered, to know them when they return.
+    pub fn tracks_ties(&self) -> bool {
+        self.range_start != Some(Edge::Open) && self.lag == 0.0 && self.end_value.is_none()
+    }
+}
+
+/// The column's type decides later what the text means.
+fn as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => Ok(Some(text)),
+        toml::Value::Datetime(time) => Ok(Some(time.to_string())),
+        number @ (toml::Value::Integer(_) | toml::Value::Float(_)) => Ok(Some(number.to_string())),
+        _ => Err(de::Error::custom("expected a number, a date, a timestamp or text")),
+    }
+}
