@@ -112,3 +112,96 @@ fn data_selector_finds_records_among_other_keys() {
     project.land("c.json", r#"{"data": {"Items": []}}"#);
     project.run().fails(1, &["c.json", "nothing at `data.items`"]);
 }
+
+#[test]
+fn a_header_is_never_mistaken_for_a_title() {
+    let two = |key: &str, a: &str, b: &str| Ok(json!([{key: a}, {key: b}]));
+    let table = || Ok(json!([{"id": 1, "name": "Oar, ash"}, {"id": 2, "name": "Map"}]));
+    for (name, keys, content, expected) in [
+        (
+            "a.csv",
+            "",
+            "agent\nA (x; y; 1)\nB (x; y; 2)\n",
+            two("agent", "A (x; y; 1)", "B (x; y; 2)"),
+        ),
+        ("a.tsv", "", "name\nA, J, Jr\nB, K, Sr\n", two("name", "A, J, Jr", "B, K, Sr")),
+        ("a.tsv", "", "a, b\tc, d\nA, J\tB, K\n", Ok(json!([{"a_b": "A, J", "c_d": "B, K"}]))),
+        ("a.csv", "", "a;b, c\nA;B, DE\n", Ok(json!([{"a": "A", "b_c": "B, DE"}]))),
+        ("a.csv", "", "Prices\nid;name\n1;Oar, ash\n2;Map\n", table()),
+        ("a.csv", "", "Prices,\nid,name\n1,\"Oar, ash\"\n2,Map\n", table()),
+        ("a.csv", "", "id, name\n1, \"Oar, ash\"\n2, Map\n", table()),
+        ("a.csv", "skip_rows = 2", "a,b,c\r\n\r\nid,name\r\n1,\"Oar, ash\"\r\n2,Map\r\n", table()),
+        ("a.csv", "", "address\n1 Main St, Rye, UK\n2 Oak Rd, Ely, UK\n", Err("more cells")),
+        ("a.csv", "", "name,,\nAnn,1,2\nBob,3,4\n", Err("skip_rows")),
+        ("a.csv", "", "Staff\nname;town\nAnn;Rye\nBob;Ely\n", Err("skip_rows")),
+        ("a.csv", "", "a;b,c\n1;2,5\n", Err("delimiter")),
+    ] {
+        let project = Project::with_resource(&format!("glob = '*'\n{keys}"));
+        project.land(name, content);
+        match (expected, project.run()) {
+            (Err(word), ran) => drop(ran.fails(1, &[word])),
+            (Ok(rows), ran) => {
+                ran.succeeds();
+                assert_eq!(project.table("rows").values(), rows);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_file_that_is_written_again_from_its_start_gives_each_record_once() {
+    for (name, start, rest) in
+        [("a.jsonl", "", records([1, 2])), ("a.csv", "id\n", "1\n2\n".to_owned())]
+    {
+        let project = Project::with_resource("glob = '*'");
+        for content in [format!("{start}{rest}"), start.to_owned(), format!("{start}{rest}")] {
+            project.land(name, content);
+            project.run().succeeds();
+        }
+        assert_eq!(project.ids("rows"), [1, 2]);
+    }
+}
+
+#[test]
+fn a_corrected_file_is_known_however_its_first_record_is_spelled() {
+    let project = Project::with_resource("glob = '*'");
+    project.land("a.jsonl", "{\"id\":1,\"a\":\"é\"}\n");
+    project.run().succeeds();
+    project.land("a.jsonl", "{\"a\": \"\\u00e9\", \"id\": 1}\n{\"id\": 2}\n");
+    project.run().fails(1, &["on_changed_file"]);
+}
+
+#[test]
+fn lines_that_are_arrays_stay_one_record_each() {
+    let project = Project::with_resource("glob = '*'");
+    project.land("a.jsonl", "[\"Ann\", \"Rye\"]\n[\"Bob\", \"Ely\"]\n");
+    project.run().succeeds();
+    assert_eq!((project.table("rows").rows.len(), project.table("rows__list").rows.len()), (2, 4));
+}
+
+#[test]
+fn null_in_place_of_the_records_does_not_empty_a_table() {
+    let project =
+        Project::with_resource("glob = '*'\ndata_selector = 'data'\nwrite_disposition = 'replace'");
+    project.land("a.json", r#"{"data": null, "error": "rate limit"}"#);
+    project.run().fails(1, &["a.json", "null"]);
+}
+
+#[test]
+fn a_link_does_not_bring_a_file_in_twice() {
+    let project = Project::with_resource("glob = '**'");
+    project.land("z/a.jsonl", records([1]));
+    std::os::unix::fs::symlink("z", project.path("landing/latest")).unwrap();
+    project.run().succeeds();
+    assert_eq!(project.ids("rows"), [1]);
+}
+
+#[test]
+fn a_named_encoding_is_read_or_refused() {
+    let project = Project::with_resource("glob = '*'\nencoding = 'shift_jis'");
+    project.land("a.csv", b"id,a\n1,\x82\xa0\n");
+    project.run().succeeds();
+    project.land("b.csv", b"id,a\n2,\x82\xff\n");
+    project.run().fails(1, &["b.csv, line 2", "Shift_JIS"]);
+    assert_eq!(project.table("rows").values(), json!([{"id": 1, "a": "あ"}]));
+}

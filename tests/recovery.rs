@@ -182,3 +182,17 @@ fn tables_keep_the_profile_that_every_engine_reads() {
     );
     assert_eq!(table.ids(), Vec::from_iter(0..12));
 }
+
+#[test]
+fn deleted_tables_are_loaded_again() {
+    let project = Project::with_resource("glob = '*'\nincremental.cursor_path = 'id'");
+    project.land("a.jsonl", orders(0..3));
+    project.run().succeeds();
+    project.remove("lake/bronze/rows");
+    project.run().fails(1, &["rows__items"]);
+    project.remove("lake/bronze/rows__items");
+    project.run().succeeds().prints("loaded again");
+    project.remove("state");
+    project.run().succeeds().prints("Nothing new");
+    assert_holds(&project, 0..3);
+}

@@ -111,7 +111,12 @@ fn describe_statuses(statuses: &[JobStatus]) -> String {
         (text::heading(&["job", "trigger", "started", "result"]), String::new());
     for JobStatus { job, trigger, next_tick, last_package, runs } in statuses {
         rows.extend(runs.iter().map(|run| {
-            vec![job.clone(), trigger.clone(), time(run.time.started_at), receipt::summary(run)]
+            vec![
+                job.clone(),
+                run.trigger.to_string(),
+                time(run.time.started_at),
+                receipt::summary(run),
+            ]
         }));
         rows.extend(
             runs.is_empty().then(|| {

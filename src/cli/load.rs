@@ -41,6 +41,9 @@ pub struct Arguments {
     /// What separates CSV cells [default: detected]
     #[arg(long)]
     delimiter: Option<char>,
+    /// How many lines stand above a CSV header [default: detected]
+    #[arg(long, value_name = "LINES")]
+    skip_rows: Option<usize>,
     /// Of text without a BOM [default: utf-8]
     #[arg(long)]
     encoding: Option<String>,
@@ -88,6 +91,7 @@ pub fn files(project: &Project, arguments: Arguments, json: bool) -> Result<()> 
         data_selector,
         write_disposition,
         on_changed_file,
+        skip_rows: arguments.skip_rows,
         primary_key: Names(arguments.primary_key),
         merge_key: Names(arguments.merge_key),
         partition_by: Names(arguments.partition_by),

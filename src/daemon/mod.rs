@@ -103,7 +103,7 @@ impl Runner {
     }
 
     async fn serve(self: Arc<Self>, slots: Arc<Semaphore>) {
-        let mut last_failure = None;
+        let mut is_first = true;
         loop {
             self.wake.notified().await;
             let slot = slots.acquire().await;
@@ -116,16 +116,13 @@ impl Runner {
             let Ok(report) = ran.map_err(|error| self.report_trouble(error.into())) else {
                 continue;
             };
-            // A watched folder is scanned again and again, and its bad file fails each time.
-            let failure = report.error.as_ref().map(|error| error.cause.clone());
-            let is_repeat =
-                report.trigger == Cause::Watch && failure.is_some() && failure == last_failure;
+            // A bad file fails every scan, and is reported once after each start.
+            let is_repeat = !std::mem::take(&mut is_first) && report.is_repeat;
             let was_stopped =
                 report.error.as_ref().is_some_and(|error| error.kind == Kind::Stopped);
             if report.is_news() && !is_repeat && !was_stopped {
                 (self.listener)(Event::Ran(&report));
             }
-            last_failure = failure;
             if report.is_waiting {
                 let runner = self.clone();
                 tokio::spawn(async move {

@@ -10,6 +10,8 @@ use crate::error::{Error, Result};
 pub struct Document {
     pub window: Window,
     selector: Vec<String>,
+    /// Whether null stands for no records. A failed export must not empty a table that way.
+    allows_null: bool,
     expect: Expect,
     /// How many of the selector's objects are open.
     depth: usize,
@@ -33,10 +35,11 @@ enum Expect {
 }
 
 impl Document {
-    pub fn new(window: Window, selector: Vec<String>) -> Self {
+    pub fn new(window: Window, selector: Vec<String>, allows_null: bool) -> Self {
         Self {
             window,
             selector,
+            allows_null,
             expect: Expect::Selected,
             depth: 0,
             found: 0,
@@ -89,6 +92,9 @@ impl Document {
                 self.record()?;
                 if self.window.text[..self.at].ends_with(b"null") {
                     self.records.pop();
+                    if !self.allows_null {
+                        return Err(Error::input("the document has null in place of its records, which would empty the table").with_hint("a document without records holds []"));
+                    }
                 }
                 self.after_value();
             }

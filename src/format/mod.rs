@@ -4,6 +4,7 @@
 mod content;
 pub mod csv;
 mod document;
+mod header;
 pub mod json;
 pub mod parquet;
 mod window;
@@ -72,15 +73,15 @@ pub struct Chunks<'a> {
     chunk_bytes: usize,
     reader: Option<Reader>,
     first_record: Option<u64>,
-    dialects: csv::Dialects,
+    headers: header::Headers,
     /// One for each input that has been read to its end.
     pub digests: Vec<Digest>,
 }
 
 impl<'a> Chunks<'a> {
     pub fn new(inputs: &'a [Input], resource: &'a Resource, chunk_bytes: usize) -> Self {
-        let (reader, first_record, dialects, digests) = Default::default();
-        Self { inputs, resource, chunk_bytes, reader, first_record, dialects, digests }
+        let (reader, first_record, headers, digests) = Default::default();
+        Self { inputs, resource, chunk_bytes, reader, first_record, headers, digests }
     }
 
     pub fn next_chunk(&mut self) -> Result<Option<Chunk>> {
@@ -101,7 +102,7 @@ impl<'a> Chunks<'a> {
 
     /// What a user should know about how the inputs were understood.
     pub fn notes(&self) -> Vec<String> {
-        self.dialects.notes.clone()
+        self.headers.notes.clone()
     }
 
     fn read(&mut self, input: &Input) -> Result<Option<Chunk>> {
@@ -117,7 +118,7 @@ impl<'a> Chunks<'a> {
                 .take_records(|text| memchr::memrchr2(b'\n', b'\r', text).map(|end| end + 1))?
                 .map(|(offset, text)| (offset, Records::JsonLines(text))),
             Reader::Csv(window, header) => window
-                .take_records(|text| csv::end_of_last_row(text, header.delimiter))?
+                .take_records(|text| csv::end_of_last_row(text, header.dialect))?
                 .map(|(offset, text)| (offset, Records::Csv(text, header.clone()))),
             Reader::Document(document) => document.take_records()?,
             Reader::Parquet(reader) => reader.next_row_group()?,
@@ -146,7 +147,7 @@ impl<'a> Chunks<'a> {
         }
         let mut window = Window::new(content, input.size, self.chunk_bytes);
         if !input.format.is_json() {
-            let header = self.dialects.take_header(&mut window, input, self.resource)?;
+            let header = self.headers.take(&mut window, input, self.resource)?;
             window.skip_to(input.loaded)?;
             return Ok(Reader::Csv(window, header));
         }
@@ -156,14 +157,27 @@ impl<'a> Chunks<'a> {
         window.skip_to(input.loaded)?;
         Ok(match is_lines {
             true => Reader::Lines(window),
-            false => Reader::Document(Document::new(window, selector.clone())),
+            false => Reader::Document(Document::new(
+                window,
+                selector.clone(),
+                !self.resource.write.is_snapshot(),
+            )),
         })
     }
 }
 
-/// Whether a `.jsonl` file starts like an array or like indented JSON.
+/// Whether a `.jsonl` file is really indented JSON, or one array of records.
 fn spans_lines(window: &mut Window) -> Result<bool> {
-    Ok(matches!(window.peek(64)?.trim_ascii_start(), [b'[', ..] | [b'{', b'\r' | b'\n', ..]))
+    let start = window.peek(256 << 10)?.trim_ascii_start();
+    let (line, rest) = start.split_at(find_any(start, 0, [b'\r', b'\n']));
+    let is_whole = || serde_json::from_slice::<serde::de::IgnoredAny>(line).is_ok();
+    Ok(match line.trim_ascii_end() {
+        b"{" | b"[" => true,
+        [b'[', inside @ ..] if inside.trim_ascii_start().starts_with(b"{") => {
+            rest.trim_ascii().is_empty() || !is_whole()
+        }
+        _ => false,
+    })
 }
 
 impl Reader {
@@ -197,12 +211,14 @@ impl Records {
             Self::JsonValues(text, ranges) => {
                 ranges.first().map_or(Vec::new(), |at| text[at.clone()].to_vec())
             }
-            Self::Csv(text, header) => {
-                csv::first_row(text, header.delimiter).join("\0").into_bytes()
-            }
+            Self::Csv(text, header) => csv::first_row(text, header.dialect).join("\0").into_bytes(),
             Self::RowGroup(group) => group.first_row()?.into_bytes(),
         };
-        let mut first = first;
+        // The order of keys and the spelling of strings may change too.
+        let json = serde_json::from_slice::<serde_json::Value>(&first)
+            .ok()
+            .filter(|json| json.is_object());
+        let mut first = json.map_or(first, |json| json.to_string().into_bytes());
         first.retain(|byte| !byte.is_ascii_whitespace());
         Ok((!first.is_empty()).then(|| xxhash_rust::xxh3::xxh3_64(&first)))
     }
@@ -235,12 +251,24 @@ fn malformed_json(cause: impl std::fmt::Display) -> Error {
     Error::input(format!("malformed JSON: {cause}")).with_hint(MEND)
 }
 
-pub fn as_text(bytes: &[u8]) -> Result<&str, Fault> {
+/// A decoder marks the bytes that its encoding does not have, and those must not be stored.
+pub fn as_decoded<'a>(bytes: &'a [u8], resource: &Resource) -> Result<&'a str, Fault> {
+    let (text, legacy) =
+        (as_text(bytes)?, resource.encoding.filter(|named| !named.name().starts_with("UTF")));
+    match legacy.and_then(|named| Some((named.name(), text.find(char::REPLACEMENT_CHARACTER)?))) {
+        Some((name, at)) => Err(Fault {
+            at,
+            error: Error::input(format!("the text is not {name}")).with_hint("check `encoding`"),
+        }),
+        None => Ok(text),
+    }
+}
+
+fn as_text(bytes: &[u8]) -> Result<&str, Fault> {
     simdutf8::compat::from_utf8(bytes).map_err(|error| Fault {
         at: error.valid_up_to(),
-        error: Error::input("the text is not UTF-8").with_hint(
-            "save the file as UTF-8, or name its encoding, as in encoding = \"windows-1252\"",
-        ),
+        error: Error::input("the text is not UTF-8")
+            .with_hint("save the file as UTF-8, or name its `encoding`, such as windows-1252"),
     })
 }
 

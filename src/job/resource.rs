@@ -22,6 +22,7 @@ pub struct Resource {
     pub matcher: GlobMatcher,
     pub format: Option<Format>,
     pub delimiter: Option<u8>,
+    pub skip_rows: Option<usize>,
     pub encoding: Option<&'static Encoding>,
     /// The keys that lead to the records of a JSON document.
     pub data_selector: Vec<String>,
@@ -46,6 +47,7 @@ pub struct ResourceKeys {
     pub glob: Option<String>,
     pub format: Option<Format>,
     pub delimiter: Option<char>,
+    pub skip_rows: Option<usize>,
     pub encoding: Option<String>,
     pub data_selector: Option<String>,
     pub write_disposition: WriteDisposition,
@@ -160,6 +162,7 @@ impl Resource {
             matcher: matcher(&glob)?,
             glob,
             format: keys.format,
+            skip_rows: keys.skip_rows,
             delimiter: keys.delimiter.map(delimiter).transpose()?,
             encoding: keys.encoding.as_deref().map(encoding).transpose()?,
             data_selector: selector(keys.data_selector.as_deref().unwrap_or_default())?,

@@ -24,7 +24,7 @@ impl CsvWalker {
                 columns.collect::<Result<_>>().map_err(|error| Fault { at: 0, error })?;
             self.header = Some(header.clone());
         }
-        let (mut splitter, width) = (Splitter::new(text, header.delimiter), filled(&header.names));
+        let (mut splitter, width) = (Splitter::new(text, header.dialect), filled(&header.names));
         while splitter.has_row() {
             let at = splitter.at;
             self.row(rows, &mut splitter, width).map_err(|error| Fault { at, error })?;
@@ -72,6 +72,6 @@ impl CsvWalker {
 #[cold]
 fn ragged(comparison: &str, width: usize) -> Error {
     Error::input(format!("the row has {comparison} cells than the header's {width}")).with_hint(
-        "a cell that holds the separator or a line break needs quotes; if the separator was misjudged, set `delimiter`",
+        "a cell that holds the separator or a line break needs quotes; if the separator or the header was misjudged, set `delimiter` or `skip_rows`",
     )
 }

@@ -12,7 +12,7 @@ use super::rows::{Discarded, Rows};
 use super::turns::{Turns, Verdict};
 use crate::error::{Error, Result, guarded};
 use crate::format::parquet::{RowGroup, damaged};
-use crate::format::{Chunk, Fault, Records, as_text};
+use crate::format::{Chunk, Fault, Records, as_decoded};
 use crate::package::{DataFile, Layout, Source, TableWriter};
 use crate::schema::{Family, TableId};
 
@@ -73,14 +73,14 @@ impl<'t, 'a> Worker<'t, 'a> {
             };
             match &chunk.records {
                 Records::JsonLines(text) => {
-                    self.step(&chunk, 0, |rows| json.lines(rows, as_text(text)?))
+                    self.step(&chunk, 0, |rows| json.lines(rows, as_decoded(text, task.resource)?))
                 }
                 Records::JsonValues(text, records) => self.step(&chunk, 0, |rows| {
-                    json.records(rows, as_text(text)?, records.iter().cloned())
+                    json.records(rows, as_decoded(text, task.resource)?, records.iter().cloned())
                 }),
-                Records::Csv(text, header) => {
-                    self.step(&chunk, 0, |rows| csv.rows(rows, as_text(text)?, header))
-                }
+                Records::Csv(text, header) => self.step(&chunk, 0, |rows| {
+                    csv.rows(rows, as_decoded(text, task.resource)?, header)
+                }),
                 Records::RowGroup(group) => self.row_group(&chunk, group).map(Some),
             }?;
             task.progress.done_bytes.fetch_add(chunk.records.size(), Ordering::Relaxed);

@@ -42,6 +42,8 @@ pub struct ResourceLoad {
     pub name: String,
     pub glob: String,
     pub write: WriteRules,
+    /// Its table was deleted, so its ledger and cursor are forgotten.
+    pub starts_over: bool,
     pub ledger_name: String,
     pub ledger: LedgerChanges,
     /// Set if the package moves it.
@@ -108,7 +110,16 @@ impl ResourceLoad {
         let (ledger, cursor, tables) = Default::default();
         let (name, glob, write) =
             (resource.table.clone(), resource.glob.clone(), resource.write.clone());
-        Self { name, glob, write, ledger_name: resource.ledger_name(), ledger, cursor, tables }
+        Self {
+            name,
+            glob,
+            write,
+            starts_over: false,
+            ledger_name: resource.ledger_name(),
+            ledger,
+            cursor,
+            tables,
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use crate::normalize::{Task, normalize};
 use crate::package::{Cursor, Package, ResourceLoad, TableLoad};
 use crate::schema::{ColumnType, is_within};
 use crate::source::Plan;
+use crate::state::Status;
 
 /// A resource's tables in the destination, and the names under it that are other root tables.
 pub fn stored_family(
@@ -46,17 +47,23 @@ impl Run<'_> {
     pub(super) fn extract(&mut self, package: &mut Package) -> Result<bool> {
         let job = self.job;
         let plan = |resource: &Resource| {
-            self.source.plan(
-                resource,
-                &self.pipeline.ledger(&resource.ledger_name()),
-                self.options.plan,
-            )
+            let starts_over = self.is_deleted(resource)?;
+            let ledger = if starts_over { String::new() } else { resource.ledger_name() };
+            Ok((
+                self.source.plan(resource, &self.pipeline.ledger(&ledger), self.options.plan)?,
+                starts_over,
+            ))
         };
-        let plans: Vec<Box<dyn Plan>> = job.resources.iter().map(plan).collect::<Result<_>>()?;
+        let (plans, starts_over): (Vec<Box<dyn Plan>>, Vec<bool>) =
+            job.resources.iter().map(plan).collect::<Result<_>>()?;
         self.report.is_waiting = plans.iter().any(|plan| plan.is_waiting());
         self.report.resources.clear();
         let mut notes = Vec::new();
-        for (resource, plan) in job.resources.iter().zip(&plans) {
+        for ((resource, plan), starts_over) in job.resources.iter().zip(&plans).zip(starts_over) {
+            let starts_over = starts_over && plan.is_due();
+            notes.extend(starts_over.then(|| {
+                format!("{}: the table was deleted, so every file is loaded again", resource.table)
+            }));
             notes.extend_from_slice(plan.notes());
             let load = match plan.is_due() {
                 true => self.read(resource, plan.as_ref(), package, &mut notes)?,
@@ -65,7 +72,7 @@ impl Run<'_> {
                     ..ResourceLoad::of(resource)
                 },
             };
-            package.resources.push(load);
+            package.resources.push(ResourceLoad { starts_over, ..load });
         }
         self.report.add_notes(notes);
         Ok(plans.iter().any(|plan| plan.is_due() || plan.has_decisions()) || {
@@ -74,6 +81,28 @@ impl Run<'_> {
             }
             false
         })
+    }
+
+    /// Whether someone has removed the table that the resource made.
+    fn is_deleted(&self, resource: &Resource) -> Result<bool> {
+        if !self.pipeline.has_made_table(&resource.table)?
+            || self.destination.table(&resource.table, &self.job.name)?.is_some()
+        {
+            return Ok(false);
+        }
+        // In a dry run, the package that makes the table may still be waiting.
+        let is_pending =
+            self.pipeline.last_sealed()?.is_some_and(|last| last.status == Status::Sealed);
+        match stored_family(self.destination.as_ref(), self.job, resource)?.0.first() {
+            Some(child) if !is_pending => Err(Error::system(format!(
+                "`{}` was deleted, but its child table `{}` is still there",
+                resource.table, child.schema.name
+            ))
+            .with_hint(
+                "restore the table, or delete its child tables too to load everything again",
+            )),
+            _ => Ok(!is_pending),
+        }
     }
 
     fn read(
@@ -170,11 +199,11 @@ impl Run<'_> {
         else {
             return Ok((None, false));
         };
+        let root = stored.iter().find(|table| table.schema.name == resource.table);
         let saved = self
             .pipeline
             .cursor(&resource.table)?
-            .filter(|cursor| cursor.column == keys.cursor_path);
-        let root = stored.iter().find(|table| table.schema.name == resource.table);
+            .filter(|cursor| root.is_some() && cursor.column == keys.cursor_path);
         let Some(root) = root.filter(|_| saved.is_none() && keys.start_from_table) else {
             return Ok((saved, false));
         };

@@ -77,7 +77,12 @@ pub fn run(job: &Job, state_folder: &Path, options: &Options, progress: &Progres
         })
     });
     report.end(outcome, options.dry_run);
-    if let (Ok(state), true) = (&state, report.is_news() && !options.dry_run)
+    if let (Ok(state), Some(error), Cause::Watch) = (&state, &report.error, options.cause) {
+        let last = state.recent_runs::<Report>(&job.name, 1).unwrap_or_default().pop();
+        report.is_repeat =
+            last.and_then(|last| last.error).is_some_and(|last| last.cause == error.cause);
+    }
+    if let (Ok(state), true) = (&state, report.is_news() && !report.is_repeat && !options.dry_run)
         && let Err(error) = state.record_run(&job.name, &report)
     {
         report.notes.push(format!("this run is missing from `freshet status`: {}", error.cause));

@@ -48,6 +48,10 @@ impl Run<'_> {
             .read(former, newest.as_ref().map_or(1, |last| last.number + 1))?
         {
             for resource in &package.resources {
+                if resource.starts_over {
+                    cursors.remove(&resource.name);
+                    ledgers.remove(&resource.ledger_name);
+                }
                 cursors
                     .extend(resource.cursor.clone().map(|cursor| (resource.name.clone(), cursor)));
                 let files = ledgers.entry(resource.ledger_name.clone()).or_default();

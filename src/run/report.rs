@@ -31,6 +31,9 @@ pub struct Report {
     /// Some files were left for a later run.
     #[serde(skip)]
     pub is_waiting: bool,
+    /// A scan of a watched folder has failed just as the last run did.
+    #[serde(skip)]
+    pub is_repeat: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -116,6 +119,7 @@ impl Report {
             notes,
             error,
             is_waiting: false,
+            is_repeat: false,
         }
     }
 

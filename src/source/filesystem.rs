@@ -27,14 +27,18 @@ pub struct Filesystem {
 #[derive(Default)]
 struct FilePlan {
     inputs: Vec<Input>,
-    /// For each input: its stamp, and the first record of what was loaded from it before.
-    origins: Vec<(Stamp, Option<u64>)>,
+    origins: Vec<Origin>,
     changes: LedgerChanges,
     is_due: bool,
     is_waiting: bool,
     is_piped: bool,
+    has_decisions: bool,
+    waited: Duration,
     notes: Vec<String>,
 }
+
+/// An input's stamp, and what was loaded from the file before if the input adds to that.
+type Origin = (Stamp, Option<Digest>);
 
 impl Source for Filesystem {
     fn url(&self) -> String {
@@ -70,6 +74,9 @@ impl Source for Filesystem {
             return Ok(Box::new(plan));
         }
         self.require_folder()?;
+        if files.is_empty() && !options.only_if_changed {
+            plan.notes.push(format!("{}: no file matches {}", resource.table, resource.glob));
+        }
         let loaded_again = plan.add_new(&files, self.root(), resource, ledger, options)?;
         if resource.write.is_snapshot() {
             plan.complete_snapshot(files, loaded_again, resource)?;
@@ -150,23 +157,31 @@ impl FilePlan {
             if !self.is_complete(&file, &input, options)? {
                 continue;
             }
-            let was_loaded = own.is_some();
+            let (was_loaded, was_touched) = (
+                own.is_some(),
+                own.as_ref().is_some_and(|own| own.stamp.modified != file.stamp.modified),
+            );
+            let before = own.as_ref().map(|own| own.digest.clone()).filter(|_| takes_tails);
             match judge.judge(&file, &input, own)? {
-                Change::Grown(loaded) if takes_tails => self.read(
-                    Input { loaded: loaded.length, ..input },
-                    file.stamp,
-                    loaded.first_record,
-                ),
+                Change::Grown(loaded) if takes_tails => {
+                    self.read(Input { loaded: loaded.length, ..input }, file.stamp, Some(loaded))
+                }
                 Change::New | Change::Grown(_) => {
                     loaded_again = loaded_again.or(was_loaded.then_some(file.name));
-                    self.read(input, file.stamp, None);
+                    self.read(input, file.stamp, before);
                 }
                 Change::Known(digest) => {
-                    self.changes.files.push(record(file.name, file.stamp, digest))
+                    // A rename is known by the time, so other hosts must learn the new one.
+                    self.has_decisions |= was_touched;
+                    self.changes.files.push(record(file.name, file.stamp, digest));
                 }
                 Change::Skipped(digest) => {
                     self.notes
                         .push(format!("{}: changed after it was loaded, and skipped", file.name));
+                    self.has_decisions = true;
+                    // If it was only cut short, what it lost may come back.
+                    let digest =
+                        before.filter(|before| before.length > digest.length).unwrap_or(digest);
                     self.changes.files.push(record(file.name, file.stamp, digest));
                 }
             }
@@ -234,9 +249,9 @@ impl FilePlan {
         Ok(())
     }
 
-    fn read(&mut self, input: Input, stamp: Stamp, first_record: Option<u64>) {
+    fn read(&mut self, input: Input, stamp: Stamp, before: Option<Digest>) {
         self.inputs.push(input);
-        self.origins.push((stamp, first_record));
+        self.origins.push((stamp, before));
     }
 
     /// Whether the file's writer seems to be done. If not, it is left for a later run.
@@ -254,6 +269,9 @@ impl FilePlan {
         {
             return Ok(true);
         }
+        // Every file was listed before the first wait, so one wait counts for all.
+        let wait = wait.saturating_sub(self.waited);
+        self.waited += wait;
         std::thread::sleep(wait);
         if listing::stamp(&file.path)?.as_ref() != Some(&file.stamp) {
             return Err(still_written(&file.name));
@@ -272,7 +290,7 @@ impl Plan for FilePlan {
     }
 
     fn has_decisions(&self) -> bool {
-        !self.changes.forgotten.is_empty() || !self.notes.is_empty()
+        !self.changes.forgotten.is_empty() || self.has_decisions
     }
 
     fn is_waiting(&self) -> bool {
@@ -302,8 +320,17 @@ impl Plan for FilePlan {
     fn ledger_changes(&self, digests: Vec<Digest>) -> LedgerChanges {
         let mut changes = self.changes.clone();
         let read = self.inputs.iter().zip(&self.origins).zip(digests).filter(|_| !self.is_piped);
-        changes.files.extend(read.map(|((input, (stamp, first_record)), digest)| {
-            let digest = Digest { first_record: first_record.or(digest.first_record), ..digest };
+        changes.files.extend(read.map(|((input, (stamp, before)), digest)| {
+            let digest = match before {
+                Some(before) if input.loaded > 0 => {
+                    Digest { first_record: before.first_record.or(digest.first_record), ..digest }
+                }
+                // A writer that starts the file again may bring the same records back.
+                Some(before) if digest.first_record.is_none() && before.first_record.is_some() => {
+                    before.clone()
+                }
+                _ => digest,
+            };
             record(input.name.clone(), stamp.clone(), digest)
         }));
         changes

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use foldhash::HashSet;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::error::{At, Error, Result};
@@ -46,7 +47,7 @@ pub fn list(root: &Path, resource: &Resource, own_folders: &[PathBuf]) -> Result
             entry.file_type().is_dir() && own_folders.iter().any(|own| own == entry.path());
         entry.depth() == 0 || is_named || !(is_skipped || is_ours)
     };
-    let mut files = Vec::new();
+    let (mut files, mut has_links) = (Vec::new(), false);
     for entry in
         WalkDir::new(start).follow_links(true).max_depth(depth).into_iter().filter_entry(is_wanted)
     {
@@ -58,6 +59,7 @@ pub fn list(root: &Path, resource: &Resource, own_folders: &[PathBuf]) -> Result
             }
             entry => entry?,
         };
+        has_links |= entry.depth() > 0 && entry.path_is_symlink();
         let relative = entry.path().strip_prefix(root)?;
         if entry.file_type().is_file() && resource.matcher.is_match(relative) {
             let name = relative.to_str().ok_or_else(|| {
@@ -73,7 +75,24 @@ pub fn list(root: &Path, resource: &Resource, own_folders: &[PathBuf]) -> Result
         }
     }
     files.sort_by(|a, b| a.name.cmp(&b.name));
+    if has_links {
+        drop_aliases(&mut files, &root.canonicalize()?);
+    }
     Ok(files)
+}
+
+/// A link such as `latest` must not bring a file in twice. Its own name wins, or else the first.
+fn drop_aliases(files: &mut Vec<Listed>, root: &Path) {
+    let real: Vec<PathBuf> = files
+        .iter()
+        .map(|file| file.path.canonicalize().unwrap_or_else(|_| file.path.clone()))
+        .collect();
+    let is_own: Vec<bool> =
+        files.iter().zip(&real).map(|(file, real)| root.join(&file.name) == *real).collect();
+    let mut seen: HashSet<&PathBuf> =
+        real.iter().zip(&is_own).filter_map(|(real, is_own)| is_own.then_some(real)).collect();
+    let mut is_kept = real.iter().zip(&is_own).map(|(real, &is_own)| is_own || seen.insert(real));
+    files.retain(|_| is_kept.next().unwrap_or(true));
 }
 
 /// None if the file is gone.

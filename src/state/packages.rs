@@ -57,8 +57,16 @@ impl<'a> Pipeline<'a> {
         Ok(row.optional()?)
     }
 
+    pub fn has_made_table(&self, resource: &str) -> Result<bool> {
+        Ok(self
+            .db
+            .prepare("SELECT 1 FROM resources WHERE pipeline = ? AND name = ?")?
+            .exists(params![self.id, resource])?)
+    }
+
     pub fn cursor(&self, resource: &str) -> Result<Option<Cursor>> {
-        let query = "SELECT cursor FROM cursors WHERE pipeline = ? AND resource = ?";
+        let query =
+            "SELECT cursor FROM resources WHERE pipeline = ? AND name = ? AND cursor NOT NULL";
         let json: Option<String> =
             self.db.query_row(query, params![self.id, resource], |row| row.get(0)).optional()?;
         Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
@@ -95,11 +103,21 @@ impl<'a> Pipeline<'a> {
         let row = params![self.id, package.number as i64, package.load_id];
         self.db.execute("INSERT INTO packages VALUES (?, ?, ?, 'sealed', NULL)", row)?;
         for resource in &package.resources {
-            self.ledger(&resource.ledger_name).apply(&resource.ledger)?;
-            if let Some(cursor) = &resource.cursor {
+            if resource.starts_over {
+                let of_resource = params![self.id, resource.name];
                 self.db.execute(
-                    "REPLACE INTO cursors VALUES (?, ?, ?)",
-                    params![self.id, resource.name, serde_json::to_string(cursor)?],
+                    "DELETE FROM resources WHERE pipeline = ? AND name = ?",
+                    of_resource,
+                )?;
+                // The ledger of a backfill is named by the resource, a space and its range.
+                self.db.execute("DELETE FROM files WHERE pipeline = ?1 AND instr(resource || ' ', ?2 || ' ') = 1", of_resource)?;
+            }
+            self.ledger(&resource.ledger_name).apply(&resource.ledger)?;
+            if !resource.tables.is_empty() || resource.cursor.is_some() {
+                let cursor = resource.cursor.as_ref().map(serde_json::to_string).transpose()?;
+                self.db.execute(
+                    "INSERT INTO resources VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET cursor = coalesce(excluded.cursor, cursor)",
+                    params![self.id, resource.name, cursor],
                 )?;
             }
         }
@@ -126,7 +144,7 @@ impl<'a> Pipeline<'a> {
         let transaction = self.db.unchecked_transaction()?;
         self.db.execute("DELETE FROM packages WHERE pipeline = ?", [self.id])?;
         self.db.execute("DELETE FROM files WHERE pipeline = ?", [self.id])?;
-        self.db.execute("DELETE FROM cursors WHERE pipeline = ?", [self.id])?;
+        self.db.execute("DELETE FROM resources WHERE pipeline = ?", [self.id])?;
         Ok(transaction.commit()?)
     }
 }

@@ -42,10 +42,10 @@ CREATE TABLE runs (
 ) STRICT;
 CREATE INDEX runs_by_job ON runs (job, id);
 
--- How far each incremental resource has got.
-CREATE TABLE cursors (
+-- The resources that have made a table, and how far the incremental ones have got.
+CREATE TABLE resources (
     pipeline INTEGER NOT NULL REFERENCES pipelines,
-    resource TEXT NOT NULL,
-    cursor TEXT NOT NULL,
-    PRIMARY KEY (pipeline, resource)
+    name TEXT NOT NULL,
+    cursor TEXT,
+    PRIMARY KEY (pipeline, name)
 ) STRICT;
