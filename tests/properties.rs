@@ -16,7 +16,7 @@ pub fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("FRESHET_SEEDS").map_or(24, |count| count.parse().unwrap())
 }
 
-fn pick<T: Clone>(random: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Clone>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())].clone()
 }
 
@@ -157,6 +157,34 @@ fn csv_gives_the_tables_of_the_model() {
             let records = model.load_csv(&names, &rows);
             model.records.extend(records);
             assert_agrees(&project, &model, &mut Stamps::default(), seed);
+        }
+    }
+}
+
+#[test]
+fn native_types_do_not_depend_on_threads_or_chunks() {
+    for seed in seeds() {
+        let random = &mut Rng::with_seed(seed);
+        let keys = format!(
+            "glob = '*'\nnested_types = 'native'\nschema_contract.data_type = '{}'",
+            pick(random, &["evolve", "evolve", "discard_row"])
+        );
+        let (fine, whole) = (Project::with_resource(&keys), Project::with_resource(&keys));
+        let (mut stamps, mut whole_stamps) = (Stamps::default(), Stamps::default());
+        for step in 1..=2 {
+            let oddness = pick(random, &[0.02, 0.3]);
+            let lines: String =
+                (0..60).map(|_| format!("{}\n", tree(random, 0, 0, oddness))).collect();
+            [&fine, &whole]
+                .iter()
+                .for_each(|project| project.land(&format!("{step}.jsonl"), &lines));
+            run_finely(&fine, random);
+            whole.run().succeeds();
+            (stamps.step, whole_stamps.step) = (step, step);
+            let expected = facts::of_tables(&whole.tables(), &mut whole_stamps);
+            let difference =
+                facts::difference(expected, facts::of_tables(&fine.tables(), &mut stamps));
+            assert!(difference.is_none(), "seed {seed}, step {step}: {}", difference.unwrap());
         }
     }
 }

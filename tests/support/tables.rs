@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use roaring::RoaringTreemap;
 use serde_json::{Map, Value};
 
 pub type Row = Map<String, Value>;
@@ -38,8 +39,15 @@ impl Table {
             actions.iter().for_each(|action| table.apply(action));
             table.commits.push(actions);
         }
-        for path in table.files.keys() {
-            table.rows.extend(super::parquet::read(&folder.join(path)));
+        for (path, add) in &table.files {
+            let (hidden, partition) =
+                (hidden_rows(folder, &add["deletionVector"]), table.partition(add));
+            let path = percent_encoding::percent_decode_str(path).decode_utf8().unwrap();
+            let rows = super::parquet::read(&folder.join(&*path)).into_iter().zip(0..);
+            let live = rows.filter(|(_, at)| !hidden.contains(*at));
+            table
+                .rows
+                .extend(live.map(|(row, _)| row.into_iter().chain(partition.clone()).collect()));
         }
         (!table.commits.is_empty()).then_some(table)
     }
@@ -52,6 +60,15 @@ impl Table {
         } else if let Some(path) = action["remove"]["path"].as_str() {
             self.files.remove(path).expect("only live files are removed");
         }
+    }
+
+    fn partition(&self, add: &Value) -> Row {
+        let typed = |(name, text): (&String, &Value)| {
+            let is_text = self.columns.contains(&format!("{name} string"));
+            let parsed = text.as_str()?.parse().ok().filter(|_| !is_text);
+            Some((name.clone(), parsed.unwrap_or(text.clone())))
+        };
+        add["partitionValues"].as_object().unwrap().iter().filter_map(typed).collect()
     }
 
     pub fn ids(&self) -> Vec<i64> {
@@ -67,6 +84,15 @@ impl Table {
         rows.sort_by_key(|row| row.get("id").and_then(Value::as_i64));
         rows.into()
     }
+}
+
+fn hidden_rows(folder: &Path, vector: &Value) -> RoaringTreemap {
+    let Some(id) = vector["pathOrInlineDv"].as_str() else { return RoaringTreemap::new() };
+    let id = uuid::Uuid::from_slice(&z85::decode(id).unwrap()).unwrap();
+    let file = fs::read(folder.join(format!("deletion_vector_{id}.bin"))).unwrap();
+    // The bitmap follows its size and a magic number.
+    RoaringTreemap::deserialize_from(&file[vector["offset"].as_u64().unwrap() as usize + 8..])
+        .unwrap()
 }
 
 fn fields(of: &Value) -> Vec<String> {
