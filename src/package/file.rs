@@ -1,6 +1,7 @@
 //! One Parquet file of a package, synced to disk while it grows.
 
 use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -16,10 +17,13 @@ use super::{DataFile, FileStats};
 use crate::error::{At, Error, Result};
 use crate::schema::Column;
 
+/// The library writes 8 kB at a time.
+pub type Sink = BufWriter<File>;
+
 pub struct OpenFile {
     name: String,
     pub columns: Vec<Column>,
-    pub writer: SerializedFileWriter<File>,
+    pub writer: SerializedFileWriter<Sink>,
     syncing: Option<JoinHandle<std::io::Result<()>>>,
 }
 
@@ -51,14 +55,19 @@ impl OpenFile {
         let name = format!("part-{}.snappy.parquet", uuid::Uuid::now_v7());
         std::fs::create_dir_all(folder).at(folder.display())?;
         let file = File::create_new(folder.join(&name)).at(folder.display())?;
-        Ok(Self { name, writer: writer_of(file, &columns)?, columns, syncing: None })
+        Ok(Self {
+            name,
+            writer: writer_of(Sink::with_capacity(256 << 10, file), &columns)?,
+            columns,
+            syncing: None,
+        })
     }
 
     /// Lets the disk catch up while the cores work, so that closing has little to wait for.
     pub fn start_sync(&mut self) -> Result<()> {
         if self.syncing.as_ref().is_none_or(JoinHandle::is_finished) {
             self.await_sync()?;
-            let file = self.writer.inner().try_clone()?;
+            let file = self.writer.inner().get_ref().try_clone()?;
             self.syncing = Some(std::thread::spawn(move || file.sync_data()));
         }
         Ok(())
@@ -75,7 +84,8 @@ impl OpenFile {
     /// The file's content is durable on return.
     pub fn close(mut self) -> Result<DataFile> {
         let footer = self.writer.finish()?;
-        self.writer.inner().sync_all()?;
+        self.writer.inner_mut().flush()?;
+        self.writer.inner().get_ref().sync_all()?;
         self.await_sync()?;
         let size = self.writer.bytes_written() as u64;
         Ok(DataFile { name: self.name, size, stats: FileStats::of_footer(&footer, &self.columns) })

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{DataType, Schema};
+use bytes::Bytes;
 use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Encoding, Type as Physical};
 use parquet::column::writer::ColumnCloseResult;
@@ -15,7 +16,7 @@ use parquet::file::writer::SerializedRowGroupWriter;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::encoder::{Encoder, Scratch};
-use super::file::{OpenFile, parquet_schema, writer_of};
+use super::file::{OpenFile, Sink, parquet_schema, writer_of};
 use super::{Cells, DataFile};
 use crate::error::{Error, Result};
 use crate::schema::{Column, ColumnType, conform};
@@ -156,7 +157,9 @@ impl TableWriter {
                 Some(Source::Chunk(file, chunk)) => {
                     let leaf = flat_leaf(column)?
                         .ok_or_else(|| Error::system("a nested column cannot be copied"))?;
-                    append_chunk(&mut group, file, relabelled(chunk, leaf)?, rows)?;
+                    let (start, length) = chunk.byte_range();
+                    let bytes = file.get_bytes(start, length as usize)?;
+                    append_chunk(&mut group, &bytes, relabelled(chunk, leaf, start as i64)?, rows)?;
                     continue;
                 }
                 Some(Source::Array(array)) => {
@@ -253,15 +256,20 @@ pub fn can_copy(chunk: &ColumnChunkMetaData, column: &Column) -> bool {
         && chunk.encodings().all(is_classic)
 }
 
-fn relabelled(chunk: &ColumnChunkMetaData, leaf: ColumnDescPtr) -> Result<ColumnChunkMetaData> {
+/// The chunk as our column, with offsets that count from `start`.
+fn relabelled(
+    chunk: &ColumnChunkMetaData,
+    leaf: ColumnDescPtr,
+    start: i64,
+) -> Result<ColumnChunkMetaData> {
     let mut builder = ColumnChunkMetaData::builder(leaf)
         .set_compression(chunk.compression())
         .set_encodings(chunk.encodings().collect())
         .set_num_values(chunk.num_values())
         .set_total_compressed_size(chunk.compressed_size())
         .set_total_uncompressed_size(chunk.uncompressed_size())
-        .set_dictionary_page_offset(chunk.dictionary_page_offset())
-        .set_data_page_offset(chunk.data_page_offset());
+        .set_dictionary_page_offset(chunk.dictionary_page_offset().map(|offset| offset - start))
+        .set_data_page_offset(chunk.data_page_offset() - start);
     // Old writers ordered text by signed bytes.
     if let Some(statistics) =
         chunk.statistics().filter(|statistics| !statistics.is_min_max_deprecated())
@@ -272,8 +280,8 @@ fn relabelled(chunk: &ColumnChunkMetaData, leaf: ColumnDescPtr) -> Result<Column
 }
 
 fn append_chunk(
-    group: &mut SerializedRowGroupWriter<File>,
-    bytes: &impl ChunkReader,
+    group: &mut SerializedRowGroupWriter<Sink>,
+    bytes: &Bytes,
     metadata: ColumnChunkMetaData,
     rows: usize,
 ) -> Result<()> {
@@ -289,7 +297,7 @@ fn append_chunk(
 }
 
 fn append_arrays(
-    group: &mut SerializedRowGroupWriter<File>,
+    group: &mut SerializedRowGroupWriter<Sink>,
     column: &Column,
     arrays: Vec<ArrayRef>,
 ) -> Result<()> {

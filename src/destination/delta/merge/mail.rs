@@ -67,9 +67,13 @@ impl Mail {
             let rows = UInt32Array::from(rows);
             let mut arrays: Vec<ArrayRef> =
                 vec![Arc::new(UInt32Array::from_iter_values(receivers.iter().map(|at| at.1)))];
-            for column in &columns {
-                arrays.push(take(&from.read(&from.groups[senders[sender]], column)?, &rows, None)?);
-            }
+            let sent = |column: usize| {
+                Ok(take(&from.read(&from.groups[senders[sender]], &columns[column])?, &rows, None)?)
+            };
+            arrays.extend(match senders.len() {
+                1 => workshop.map(columns.len(), sent)?,
+                _ => (0..columns.len()).map(sent).collect::<Result<_>>()?,
+            });
             let batch = RecordBatch::try_from_iter_with_nullable(
                 arrays.into_iter().map(|array| ("", array, true)),
             )?;
