@@ -170,6 +170,29 @@ fn partition_values_come_back_as_they_were_and_empty_text_is_refused() {
 }
 
 #[test]
+fn each_of_many_partitions_gets_one_file() {
+    let project = Project::with_resource("glob = '*'\npartition_by = 'part'");
+    load(&project, "a", (0..600).map(|id| json!({"id": id, "part": id % 200})).collect())
+        .succeeds();
+    let table = project.table("rows");
+    assert_eq!((table.files.len(), table.ids()), (200, Vec::from_iter(0..600)));
+    assert!(table.rows.iter().all(|row| row["part"] == row["id"].as_i64().unwrap() % 200));
+}
+
+#[test]
+fn records_that_the_cursor_rejects_add_nothing_and_break_no_contract() {
+    let keys = "glob = '*'\nincremental = { cursor_path = 'id', initial_value = 5 }\nschema_contract.columns = 'freeze'";
+    let (project, old) = (Project::with_resource(keys), json!({"id": 1, "a": "x", "old": [1]}));
+    load(&project, "a", json!([old, old, {"id": 5, "a": 1}, old])).succeeds();
+    load(&project, "b", json!([{"legacy": true, "id": 2}, {"id": 6}])).succeeds();
+    assert_eq!(
+        (project.tables().len(), project.table("rows").values()),
+        (1, json!([{"id": 5, "a": 1}, {"id": 6}]))
+    );
+    load(&project, "c", json!([{"legacy": true, "id": 7}])).fails(1, &["legacy"]);
+}
+
+#[test]
 fn a_backfill_leaves_the_cursor_alone() {
     let project = Project::with_resource("glob = '*'");
     let run_with = |keys: &str| {

@@ -57,6 +57,11 @@ impl<'a> Gate<'a> {
         }
     }
 
+    /// A text column takes any value, so it must not outlast the record that made it.
+    pub(super) fn is_text(&self) -> bool {
+        self.limits.as_ref().is_none_or(|(data_type, _)| *data_type == ColumnType::Text)
+    }
+
     fn admits(&mut self, found: Found, digest: u64) -> Result<bool> {
         let column = &self.keys.cursor_path;
         let misfit = || {

@@ -105,6 +105,10 @@ pub struct Rows<'a> {
     pub(super) breach: Option<Error>,
     /// The digests of the rows that were closed below the open one, summed.
     pub(super) digest_below: u64,
+    /// Where the schema stood before records that the cursor rejected added to it. Taking that
+    /// back for each record is slow, so it waits for the end of the chunk unless `is_strict`.
+    pub(super) unwanted_since: Option<Mark>,
+    pub(super) is_strict: bool,
     has_digests: bool,
     root: Slot,
     root_id: RowId,
@@ -127,6 +131,8 @@ impl<'a> Rows<'a> {
             tables,
             breach: None,
             digest_below: 0,
+            unwanted_since: None,
+            is_strict: false,
             has_digests: resource.incremental.as_ref().is_some_and(Incremental::tracks_ties),
             root: Slot::new(resource.table.clone()),
             root_id,
@@ -148,7 +154,7 @@ impl<'a> Rows<'a> {
             cells.clear();
             cells.data_type.clone_from(&family.column(id).data_type);
         }
-        (self.discarded, self.needs_turn, self.breach) = Default::default();
+        (self.discarded, self.needs_turn, self.breach, self.unwanted_since) = Default::default();
         self.gate.iter_mut().for_each(|gate| gate.peak = Default::default());
     }
 
@@ -265,6 +271,9 @@ impl<'a> Rows<'a> {
         self.gate = Some(gate);
         match (is_admitted, self.breach.take()) {
             (Ok(true) | Err(_), Some(breach)) => Err(breach),
+            (Ok(true), _) if self.unwanted_since.is_some() => {
+                Err(Error::system("the chunk must be read strictly"))
+            }
             (is_admitted, _) => is_admitted,
         }
     }
@@ -314,8 +323,15 @@ impl<'a> Rows<'a> {
     /// Removes a row, the rows below it, and whatever they added to the schema.
     fn take_back(&mut self, row: Row) {
         let Some((mark, counts, discarded)) = row.undo.map(|undo| *undo) else { return };
-        self.undo_schema(mark);
-        for (id, count) in counts.into_iter().enumerate() {
+        if row.is_dropped || self.is_strict || self.gate.as_ref().is_some_and(|gate| gate.is_text())
+        {
+            self.undo_schema(mark);
+        } else if self.family.mark() != mark {
+            self.unwanted_since.get_or_insert(mark);
+        }
+        for (id, count) in
+            (0..self.tables.len()).zip(counts.into_iter().chain(std::iter::repeat(0)))
+        {
             if std::mem::replace(&mut self.tables[id].count, count) != count || id == row.table {
                 self.family.tables()[id]
                     .columns

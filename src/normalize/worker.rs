@@ -145,9 +145,18 @@ impl<'t, 'a> Worker<'t, 'a> {
         loop {
             let base = self.turns.family();
             let mut start = base.clone();
+            self.rows.is_strict = false;
             let (parsed, oldest_retyped) = loop {
                 self.rows.reset(&start);
                 let parsed = parse(&mut self.rows);
+                match self.rows.unwanted_since {
+                    Some(_) if parsed.is_err() => {
+                        self.rows.is_strict = true;
+                        continue;
+                    }
+                    Some(mark) => self.rows.undo_schema(mark),
+                    None => {}
+                }
                 match self.rows.family.oldest_retyped(base.mark()) {
                     // No other chunk has seen these columns, so only this one is read again.
                     Some(oldest) if oldest >= base.column_count() => {
@@ -207,13 +216,7 @@ impl<'t, 'a> Worker<'t, 'a> {
                     .append(table.columns.iter().map(|&column| &self.rows.cells[column]), count)?;
             }
         }
-        while self.writers.iter().map(TableWriter::memory).sum::<usize>() > MEMORY_BYTES {
-            self.writers
-                .iter_mut()
-                .max_by_key(|writer| writer.memory())
-                .map_or(Ok(()), TableWriter::flush)?;
-        }
-        Ok(())
+        TableWriter::limit_memory(self.writers.iter_mut(), MEMORY_BYTES)
     }
 
     fn copy(&mut self, table: TableId, sources: &[Option<usize>], group: &RowGroup) -> Result<()> {

@@ -108,7 +108,21 @@ impl TableWriter {
         if self.rows >= self.layout.row_group_rows { self.flush() } else { Ok(()) }
     }
 
-    pub fn memory(&self) -> usize {
+    /// Writes the largest open row groups until the rest fit in `bytes`.
+    pub fn limit_memory<'a>(
+        writers: impl Iterator<Item = &'a mut Self>,
+        bytes: usize,
+    ) -> Result<()> {
+        let mut writers: Vec<_> = writers.map(|writer| (writer.memory(), writer)).collect();
+        writers.sort_by_key(|(memory, _)| *memory);
+        let mut total = 0;
+        writers.into_iter().try_for_each(|(memory, writer)| {
+            total += memory;
+            if total > bytes { writer.flush() } else { Ok(()) }
+        })
+    }
+
+    fn memory(&self) -> usize {
         let of = |pending: &Pending| match pending {
             Pending::Flat(encoder) => encoder.memory(),
             Pending::Arrays(arrays) => {
@@ -119,7 +133,7 @@ impl TableWriter {
     }
 
     /// Writes the open row group.
-    pub fn flush(&mut self) -> Result<()> {
+    fn flush(&mut self) -> Result<()> {
         match std::mem::take(&mut self.rows) {
             0 => Ok(()),
             rows => self.write_row_group(rows, |_| Ok(None)),

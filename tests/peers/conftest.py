@@ -43,8 +43,14 @@ class Project:
 
     def rows(self, order="id"):
         """The table as deltalake reads it, once Polars has agreed."""
-        rows = self.query(f'SELECT * FROM t ORDER BY "{order}"')
-        assert pl.read_delta(self.table).sort(order).to_arrow().to_pylist() == rows
+        rows, by_polars = (
+            sorted(found, key=lambda row: (row[order], row.get("_dlt_id") or ""))
+            for found in (
+                self.query("SELECT * FROM t"),
+                pl.read_delta(self.table).to_arrow().to_pylist(),
+            )
+        )
+        assert by_polars == rows
         return [{k: v for k, v in row.items() if not k.startswith("_dlt_")} for row in rows]
 
     def duckdb(self, sql):

@@ -5,6 +5,9 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 
 use crate::destination::Workshop;
@@ -71,6 +74,22 @@ impl Buckets {
             .try_for_each(|(bucket, bytes)| self.put(bucket, bytes))
     }
 
+    pub fn put_rows(&self, bucket: usize, arrays: Vec<ArrayRef>) -> Result<()> {
+        let batch = RecordBatch::try_from_iter_with_nullable(
+            arrays.into_iter().map(|array| ("", array, true)),
+        )?;
+        let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
+        writer.write(&batch)?;
+        self.put(bucket, writer.into_inner()?)
+    }
+
+    pub fn read_rows(&self, bucket: usize) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
+        let batch = |piece: Result<Bytes>| {
+            Ok(StreamReader::try_new(&piece?[..], None)?.next().transpose()?)
+        };
+        self.read(bucket).filter_map(move |piece| batch(piece).transpose())
+    }
+
     pub fn has(&self, bucket: usize) -> bool {
         !self.state().pieces[bucket].is_empty()
     }
@@ -91,4 +110,10 @@ impl Buckets {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Empty if there is no batch.
+pub fn concat_rows(batches: &[RecordBatch]) -> Result<Vec<ArrayRef>> {
+    let Some(first) = batches.first() else { return Ok(Vec::new()) };
+    Ok(arrow::compute::concat_batches(first.schema_ref(), batches)?.columns().to_vec())
 }

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::{concat_batches, take};
+use arrow::array::{ArrayRef, AsArray, UInt32Array};
+use arrow::compute::take;
 use arrow::datatypes::UInt32Type;
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
 use bytes::BufMut;
 
-use super::buckets::Buckets;
+use super::buckets::{Buckets, concat_rows};
 use super::side::Side;
 use crate::destination::Workshop;
 use crate::error::Result;
@@ -74,14 +72,12 @@ impl Mail {
                 1 => workshop.map(columns.len(), sent)?,
                 _ => (0..columns.len()).map(sent).collect::<Result<_>>()?,
             });
-            let batch = RecordBatch::try_from_iter_with_nullable(
-                arrays.into_iter().map(|array| ("", array, true)),
-            )?;
             let mut start = 0;
             for run in receivers.chunk_by(|a, b| a.0 == b.0) {
-                let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
-                writer.write(&batch.slice(start, run.len()))?;
-                letters.put(run[0].0, writer.into_inner()?)?;
+                letters.put_rows(
+                    run[0].0,
+                    arrays.iter().map(|array| array.slice(start, run.len())).collect(),
+                )?;
                 start += run.len();
             }
             Ok(())
@@ -94,15 +90,10 @@ impl Mail {
     }
 
     pub fn open(&self, group: usize) -> Result<Option<Letter>> {
-        let mut batches = Vec::new();
-        for piece in self.letters.read(group) {
-            batches.extend(StreamReader::try_new(&piece?[..], None)?.next().transpose()?);
-        }
-        let Some(first) = batches.first() else { return Ok(None) };
-        let batch = concat_batches(first.schema_ref(), &batches)?;
-        Ok(Some(Letter {
-            rows: batch.column(0).as_primitive::<UInt32Type>().clone(),
-            values: batch.columns()[1..].to_vec(),
+        let arrays = concat_rows(&self.letters.read_rows(group).collect::<Result<Vec<_>>>()?)?;
+        Ok(arrays.split_first().map(|(rows, values)| Letter {
+            rows: rows.as_primitive::<UInt32Type>().clone(),
+            values: values.to_vec(),
         }))
     }
 }

@@ -17,6 +17,7 @@ mod probe;
 mod rewrite;
 mod scan;
 mod side;
+mod split;
 
 pub use partition::text as value_text;
 pub use probe::Probe;

@@ -16,8 +16,9 @@ use roaring::RoaringTreemap;
 use super::digest;
 use super::mail::{Letter, Mail};
 use super::marks::Marks;
-use super::partition::Splitter;
+use super::partition::{self, Values};
 use super::side::{Group, Side, only};
+use super::split;
 use crate::destination::Workshop;
 use crate::destination::delta::target::{Change, Target};
 use crate::error::Result;
@@ -87,15 +88,13 @@ impl Writer<'_> {
                 }
             })?
         } else {
-            let split = |splitter: &mut Splitter, group| {
+            split::write(self, new.groups.len(), |group| {
                 let edited = Edited::new(new, group, edits)?;
-                let array = |column| {
-                    self.changed(&edited, column)?
-                        .map_or_else(|| new.read_rows(edited.group, column, &edited.kept), Ok)
-                };
-                splitter.add(self, &new.columns.iter().map(array).collect::<Result<Vec<_>>>()?)
-            };
-            self.workshop.fold(new.groups.len(), split, |splitter| splitter.finish(self))?
+                let unchanged = |column| new.read_rows(edited.group, column, &edited.kept);
+                let array =
+                    |column| self.changed(&edited, column)?.map_or_else(|| unchanged(column), Ok);
+                new.columns.iter().map(array).collect()
+            })?
         };
         change.added.extend(added.into_iter().flatten());
         Ok(())
@@ -222,17 +221,13 @@ impl Writer<'_> {
         writer.set_columns(self.file_columns()).map(|()| writer)
     }
 
-    pub(super) fn upload(
-        &self,
-        files: Vec<DataFile>,
-        partition: std::collections::HashMap<String, Option<String>>,
-    ) -> Result<Vec<Add>> {
-        let folder = super::partition::folder(&self.table.partition_by, &partition);
+    pub(super) fn upload(&self, files: Vec<DataFile>, values: Values) -> Result<Vec<Add>> {
+        let folder = partition::folder(&self.table.partition_by, &values);
         if !files.is_empty() {
             self.table.log.upload(&files, &self.workshop.folder, &folder)?;
         }
         let add = |file| {
-            Ok(Add { partition_values: partition.clone(), ..self.table.add_action(file, &folder)? })
+            Ok(Add { partition_values: values.clone(), ..self.table.add_action(file, &folder)? })
         };
         files.iter().map(add).collect()
     }
