@@ -14,6 +14,12 @@ pub enum Kind {
     Usage,
     /// Data that is malformed or breaks a rule of the job.
     Input,
+    /// Data that would change a frozen schema.
+    Contract,
+    /// A store or a disk that does not answer just now.
+    Unavailable,
+    /// The state database is corrupt.
+    DamagedState,
     /// Something moved under the run; starting again is likely to work.
     Raced,
     /// A disk, a store or a table that cannot be used.
@@ -35,13 +41,23 @@ pub struct Details {
     /// What the failure left behind.
     pub outcome: Option<String>,
     pub hint: Option<String>,
+    /// Which of the inputs being read is at fault.
+    #[serde(skip)]
+    pub input: Option<usize>,
 }
 
 impl Error {
     #[cold]
     pub fn new(kind: Kind, cause: impl Display) -> Self {
         let cause = cause.to_string();
-        Self(Box::new(Details { kind, summary: None, cause, outcome: None, hint: None }))
+        Self(Box::new(Details {
+            kind,
+            summary: None,
+            cause,
+            outcome: None,
+            hint: None,
+            input: None,
+        }))
     }
 
     pub fn usage(cause: impl Display) -> Self {
@@ -59,6 +75,11 @@ impl Error {
     /// Puts a place, such as a file and line, in front of the cause.
     pub fn at(mut self, place: impl Display) -> Self {
         self.0.cause = format!("{place}: {}", self.0.cause);
+        self
+    }
+
+    pub fn in_input(mut self, index: usize) -> Self {
+        self.0.input = Some(index);
         self
     }
 
@@ -100,9 +121,39 @@ impl Display for Error {
     }
 }
 
-impl<E: std::error::Error> From<E> for Error {
+impl<E: std::error::Error + 'static> From<E> for Error {
     fn from(error: E) -> Self {
-        Self::system(error)
+        let mut chain =
+            std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        Self::new(chain.find_map(kind_of).unwrap_or(Kind::System), &error)
+    }
+}
+
+fn kind_of(error: &(dyn std::error::Error + 'static)) -> Option<Kind> {
+    use rusqlite::ErrorCode::{DatabaseBusy, DatabaseCorrupt, DatabaseLocked, NotADatabase};
+    use std::io::ErrorKind::*;
+    if let Some(error) = error.downcast_ref::<rusqlite::Error>() {
+        return match error.sqlite_error_code()? {
+            DatabaseCorrupt | NotADatabase => Some(Kind::DamagedState),
+            DatabaseBusy | DatabaseLocked => Some(Kind::Unavailable),
+            _ => None,
+        };
+    }
+    match error.downcast_ref::<std::io::Error>()?.kind() {
+        BrokenPipe
+        | ConnectionAborted
+        | ConnectionRefused
+        | ConnectionReset
+        | HostUnreachable
+        | Interrupted
+        | NetworkDown
+        | NetworkUnreachable
+        | NotConnected
+        | ResourceBusy
+        | StaleNetworkFileHandle
+        | TimedOut
+        | WouldBlock => Some(Kind::Unavailable),
+        _ => None,
     }
 }
 

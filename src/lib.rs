@@ -5,6 +5,7 @@ pub mod cli;
 pub mod daemon;
 pub mod destination;
 pub mod error;
+mod faults;
 pub mod format;
 pub mod job;
 pub mod normalize;

@@ -3,14 +3,18 @@
 
 mod acceptance;
 mod bad_input;
+mod campaign;
 mod commands;
 mod daemon;
+mod faults;
 mod files;
 mod merges;
 mod model;
+mod packages;
 mod parquet_files;
 mod properties;
 mod recovery;
+mod rejects;
 mod support;
 mod traces;
 mod write_model;

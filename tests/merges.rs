@@ -77,7 +77,9 @@ fn keys_of_every_type_match() {
 
 #[test]
 fn a_family_replays_the_same_way_and_keeps_its_ids() {
-    for (failpoint, loses_state) in [("sealed", false), ("committed", false), ("committed", true)] {
+    for (failpoint, loses_state) in
+        [("sealed", false), ("child_committed", false), ("child_committed", true)]
+    {
         let project = Project::with_resource(&format!("{MERGE}\naudit_columns = true"));
         load(&project, "a", json!([{"id": 1, "a": [{"id": 1}], "b": [{"id": 1}]}])).succeeds();
         let before = project.table("rows").rows.remove(0);
@@ -281,4 +283,73 @@ fn rules_that_cannot_hold_together_are_refused() {
     ] {
         Project::with_resource(&format!("glob = '*'\n{keys}")).run().fails(2, &[word]);
     }
+}
+
+#[test]
+fn a_cursor_never_makes_a_swap_delete_the_records_that_it_skipped() {
+    let first = [json!({"id": 1, "day": 1}), json!({"id": 2, "day": 1})];
+    let grown = json!([first[0], first[1], {"id": 3, "day": 1}]);
+    for swap in [
+        "write_disposition = 'merge'\nmerge_key = 'day'",
+        "write_disposition = 'replace'\nrange = 'day'",
+    ] {
+        for (cursor, ids) in [("day", &[1, 2, 3][..]), ("id", &[1, 2])] {
+            let project = Project::with_resource(&format!(
+                "glob = '*'\n{swap}\nincremental.cursor_path = '{cursor}'"
+            ));
+            load(&project, "a", json!(first)).succeeds();
+            let ran = load(&project, "a", grown.clone());
+            assert_eq!(
+                (project.ids("rows"), ran.stderr.contains("only some records")),
+                (ids.to_vec(), cursor == "id")
+            );
+        }
+    }
+}
+
+#[test]
+fn a_corrected_file_and_a_new_one_do_not_delete_the_range_between_them() {
+    let keys = "glob = '*'\nwrite_disposition = 'replace'\nrange = 'id'";
+    let project = Project::with_resource(keys);
+    (1..4).for_each(|id| project.land(&format!("{id}.jsonl"), records([id])));
+    project.run().succeeds();
+    project.land("1.jsonl", records([0, 1]));
+    load(&project, "4", json!([{"id": 4}])).fails(1, &["1.jsonl", "snapshot"]);
+    project.set_job("job", &format!("[resources.rows]\n{keys}\nsnapshot = 'all_files'"));
+    project.run().succeeds();
+    assert_eq!(project.ids("rows"), [0, 1, 2, 3, 4]);
+}
+
+#[test]
+fn a_value_that_would_steer_a_merge_wrongly_is_refused() {
+    for (keys, records, words) in [
+        ("hard_delete = 'del'", json!([{"id": 1, "del": 0}]), "even this value"),
+        ("hard_delete = 'del'", json!([{"id": 1, "del": "N"}]), "even this value"),
+        (
+            "hard_delete = 'del'",
+            json!([{"id": 1, "del": false}, {"id": 1, "del": "today"}]),
+            "another type",
+        ),
+        ("hard_delete = 'del'", json!([{"id": 1, "del": {"by": "x"}}]), "`del__by`"),
+        ("hard_delete = 'm.del'", json!([{"id": 1, "m": {"del": true}}]), "`m__del`"),
+        (
+            "dedup_sort = 'm__u desc'\nnested_types = 'native'",
+            json!([{"id": 1, "m": {"u": 1}}]),
+            "is no column",
+        ),
+        ("dedup_sort = 'u desc'", json!([{"id": 1, "u": 1}, {"id": 1, "u": "x"}]), "another type"),
+        ("", json!([{"id": "2025-01-01T00:00:00.000000100Z"}]), "finer than a microsecond"),
+    ] {
+        load(&Project::with_resource(&format!("{MERGE}\n{keys}")), "a", records).fails(1, &[words]);
+    }
+    Project::with_resource(&format!("{MERGE}\nhard_delete = 'del'\ninclude = 'id'"))
+        .run()
+        .fails(2, &["`del`"]);
+}
+
+#[test]
+fn exclude_reaches_through_dots_and_lists_of_lists() {
+    let project = Project::with_resource("glob = '*'\nexclude = 'c.pin'");
+    load(&project, "a", json!([{"c": [[{"pin": 3, "id": 1}]]}])).succeeds();
+    assert_eq!(project.table("rows__c__list").values(), json!([{"id": 1}]));
 }

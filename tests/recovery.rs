@@ -6,13 +6,14 @@ use serde_json::json;
 
 use crate::support::{Project, Ran, records};
 
-const FAILPOINTS: [&str; 4] = ["staged", "uploaded", "sealed", "committed"];
+const FAILPOINTS: [&str; 6] =
+    ["staged", "uploaded", "sealed", "mirrored", "planned", "child_committed"];
 
-fn orders(ids: std::ops::Range<i64>) -> String {
+pub fn orders(ids: std::ops::Range<i64>) -> String {
     ids.map(|id| format!("{}\n", json!({"id": id, "items": [{"id": id}]}))).collect()
 }
 
-fn assert_holds(project: &Project, ids: std::ops::Range<i64>) {
+pub fn assert_holds(project: &Project, ids: std::ops::Range<i64>) {
     assert_eq!(project.ids("rows"), Vec::from_iter(ids.clone()));
     assert_eq!(project.ids("rows__items"), Vec::from_iter(ids));
 }
@@ -55,21 +56,7 @@ fn a_package_that_a_crash_left_is_finished_without_its_source_files() {
     }
 }
 
-#[test]
-fn kills_at_random_moments_load_each_row_once() {
-    let (project, mut random) = (Project::with_resource("glob = '*'"), fastrand::Rng::with_seed(1));
-    for batch in 0..25 {
-        project.land(&format!("{batch}.jsonl"), orders(batch * 4..batch * 4 + 4));
-        let mut run = project.command("run job").stdout(Stdio::null()).spawn().unwrap();
-        std::thread::sleep(std::time::Duration::from_millis(random.u64(..150)));
-        run.kill().unwrap();
-        run.wait().unwrap();
-    }
-    project.run().succeeds();
-    assert_holds(&project, 0..100);
-}
-
-fn all_at_once(project: &Project, calls: impl Iterator<Item = String>) {
+pub fn all_at_once(project: &Project, calls: impl Iterator<Item = String>) {
     let start = |call: String| {
         project.command(&call).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     };
@@ -184,15 +171,106 @@ fn tables_keep_the_profile_that_every_engine_reads() {
 }
 
 #[test]
-fn deleted_tables_are_loaded_again() {
-    let project = Project::with_resource("glob = '*'\nincremental.cursor_path = 'id'");
+fn a_crash_after_the_last_commit_and_a_lost_state_neither_repeat_nor_skip() {
+    for failpoint in ["root_committed", "loaded"] {
+        let project = Project::with_resource("glob = '*'\nincremental.cursor_path = 'id'");
+        project.land("a.jsonl", orders(0..3));
+        project.run_until(failpoint);
+        project.remove("state");
+        project.land("b.jsonl", orders(1..5));
+        project.run().succeeds().prints("2 records skipped by the cursor");
+        assert_holds(&project, 0..5);
+    }
+}
+
+#[test]
+fn a_damaged_database_is_rebuilt() {
+    for start in [0, 4096] {
+        let project = Project::with_resource("glob = '*'");
+        project.land("a.jsonl", orders(0..3));
+        project.run().succeeds();
+        let mut database = std::fs::read(project.path("state/freshet.db")).unwrap();
+        database[start..].fill(7);
+        project.write("state/freshet.db", database);
+        project.land("b.jsonl", orders(3..5));
+        project.run().succeeds().prints("rebuilt the state");
+        assert_holds(&project, 0..5);
+    }
+}
+
+#[test]
+fn a_restored_backup_of_the_state_loads_nothing_twice() {
+    let project = Project::with_resource("glob = '*'");
     project.land("a.jsonl", orders(0..3));
-    project.run().succeeds();
-    project.remove("lake/bronze/rows");
-    project.run().fails(1, &["rows__items"]);
-    project.remove("lake/bronze/rows__items");
-    project.run().succeeds().prints("loaded again");
-    project.remove("state");
-    project.run().succeeds().prints("Nothing new");
-    assert_holds(&project, 0..3);
+    project.run_until("staged");
+    project.rename("state", "backup");
+    for (name, ids) in [("b.jsonl", 3..5), ("c.jsonl", 5..7)] {
+        project.land(name, orders(ids));
+        project.run().succeeds();
+    }
+    project.freshet("--state backup run job").succeeds().prints("Nothing new");
+    assert_holds(&project, 0..7);
+}
+
+#[test]
+fn a_dropped_table_is_reported_with_the_command_that_reloads_it() {
+    for (table, failpoint) in [("rows", None), ("rows__items", None), ("rows", Some("mirrored"))] {
+        let project = Project::with_resource("glob = '*'\nincremental.cursor_path = 'id'");
+        project.land("a.jsonl", orders(0..3));
+        project.run().succeeds();
+        project.land("b.jsonl", orders(3..5));
+        failpoint.inspect(|failpoint| project.run_until(failpoint));
+        project.remove(&format!("lake/bronze/{table}"));
+        project.run().fails(1, &[table, "freshet run job --full-refresh rows"]);
+        project.freshet("run job --full-refresh rows").succeeds();
+        project.remove("state");
+        project.run().succeeds().prints("Nothing new");
+        assert_holds(&project, 0..5);
+    }
+}
+
+#[test]
+fn files_that_a_crash_left_in_a_table_are_removed() {
+    for failpoint in ["uploaded", "planned"] {
+        let project =
+            Project::with_resource("glob = '*'\nwrite_disposition = 'merge'\nprimary_key = 'id'");
+        project.land("a.jsonl", records([1]));
+        project.run().succeeds();
+        project.land("b.jsonl", records([2, 2]));
+        project.run_until(failpoint);
+        project.remove("state");
+        project.run().succeeds();
+        assert_eq!(
+            project.path("lake/bronze/rows").read_dir().unwrap().count(),
+            3,
+            "two files and the log"
+        );
+    }
+}
+
+#[test]
+fn sixteen_processes_race_200_loads_with_new_columns_into_one_table() {
+    let project = Project::with_resource("glob = 'none'");
+    std::thread::scope(|scope| {
+        for writer in 0..16 {
+            let project = &project;
+            project.set_job(
+                &format!("job{writer}"),
+                &format!("[resources.rows]\nglob = '{writer}/*'"),
+            );
+            scope.spawn(move || {
+                for id in (writer..200).step_by(16) {
+                    let clash = if id % 2 == 0 { json!(id) } else { json!("text") };
+                    let record = json!({"id": id, format!("own{id}"): true, format!("shared{}", id / 16): clash});
+                    project.land(&format!("{writer}/{id}.jsonl"), format!("{record}\n"));
+                    project.freshet(&format!("--state state{writer} run job{writer}")).succeeds();
+                }
+            });
+        }
+    });
+    let table = project.table("rows");
+    assert_eq!(table.ids(), Vec::from_iter(0..200));
+    assert!(
+        table.values().as_array().unwrap().iter().all(|row| row.as_object().unwrap().len() == 3)
+    );
 }

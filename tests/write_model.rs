@@ -40,7 +40,7 @@ impl Job {
         let merge_key = is_keyed && (is_merge && !has_key || random.u8(..4) == 0);
         let (hard_delete, range) =
             (is_keyed && random.bool(), disposition == "replace" && random.u8(..4) > 0);
-        let is_partial = disposition == "append" || is_merge || merge_key || range;
+        let may_skip = disposition == "append" || is_keyed && is_merge != merge_key;
         Self {
             disposition,
             primary_key,
@@ -52,7 +52,7 @@ impl Job {
             audit: random.bool(),
             compare_exclude: has_key && random.u8(..3) == 0,
             update_exclude: has_key && random.u8(..3) == 0,
-            incremental: is_partial && random.u8(..4) == 0,
+            incremental: may_skip && random.u8(..4) == 0,
         }
     }
 

@@ -3,7 +3,8 @@
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use super::{receipt, text};
+use super::receipt;
+use super::text::{self, time};
 use crate::error::{At, Error, Kind, Result};
 use crate::job::Project;
 use crate::run::{ColumnReport, Report, stored_family};
@@ -13,7 +14,7 @@ use crate::{destination, source};
 
 const RECENT_RUNS: u32 = 20;
 
-fn names(project: &Project, job: Option<String>) -> Result<Vec<String>> {
+pub fn names(project: &Project, job: Option<String>) -> Result<Vec<String>> {
     job.map_or_else(|| project.job_names(), |job| Ok(vec![job]))
 }
 
@@ -82,6 +83,8 @@ struct JobStatus {
     trigger: String,
     next_tick: Option<DateTime<Utc>>,
     last_package: Option<PackageRow>,
+    /// Root tables that were given up on, each with its package.
+    failed: Vec<(String, i64)>,
     /// The newest first.
     runs: Vec<Report>,
 }
@@ -92,24 +95,23 @@ pub fn status(project: &Project, job: Option<String>, json: bool) -> Result<()> 
     let mut statuses = Vec::new();
     for name in names(project, job)? {
         let job = project.job(&name)?;
-        let (mut last_package, mut runs) = (None, Vec::new());
+        let (mut last_package, mut failed, mut runs) = (None, Vec::new(), Vec::new());
         if let Some(state) = &state {
-            last_package = state
-                .pipeline(&job.name, &destination::open(&job.destination).url("")?)?
-                .last_sealed()?;
+            let pipeline =
+                state.pipeline(&job.name, &destination::open(&job.destination).url("")?)?;
+            (last_package, failed) = (pipeline.last_sealed()?, pipeline.failures()?);
             runs = state.recent_runs(&job.name, run_count)?;
         }
         let (trigger, next_tick) = (job.trigger.to_string(), job.trigger.next_tick(Utc::now()));
-        statuses.push(JobStatus { job: job.name, trigger, next_tick, last_package, runs });
+        statuses.push(JobStatus { job: job.name, trigger, next_tick, last_package, failed, runs });
     }
     text::show(&statuses, json, |statuses| describe_statuses(statuses))
 }
 
 fn describe_statuses(statuses: &[JobStatus]) -> String {
-    let time = |time: DateTime<Utc>| time.format("%Y-%m-%d %H:%M:%SZ").to_string();
     let (mut rows, mut footer) =
         (text::heading(&["job", "trigger", "started", "result"]), String::new());
-    for JobStatus { job, trigger, next_tick, last_package, runs } in statuses {
+    for JobStatus { job, trigger, next_tick, last_package, failed, runs } in statuses {
         rows.extend(runs.iter().map(|run| {
             vec![
                 job.clone(),
@@ -123,12 +125,20 @@ fn describe_statuses(statuses: &[JobStatus]) -> String {
                 vec![job.clone(), trigger.clone(), String::new(), "Has not run".to_owned()]
             }),
         );
-        let hint = runs.first().and_then(|run| run.error.as_ref()?.hint.as_ref());
+        let error = runs.first().and_then(|run| run.error.as_ref());
+        let hint = error.and_then(|error| error.hint.as_ref());
         let pending = last_package.as_ref().filter(|package| package.status == Status::Sealed);
         footer.extend(next_tick.map(|tick| format!("\n{job}: next cron tick at {}", time(tick))));
-        footer.extend(pending.map(|package| {
-            format!("\n{job}: package {} is sealed, and the next run finishes it", package.number)
-        }));
+        footer.extend(pending.map(
+            |package| match error.and_then(|error| error.outcome.as_ref()) {
+                Some(outcome) => format!("\n{job}: {outcome}"),
+                None => format!(
+                    "\n{job}: package {} is sealed, and the next run finishes it",
+                    package.subject
+                ),
+            },
+        ));
+        footer.extend(failed.iter().map(|(table, number)| format!("\n{job}: `{table}` of package {number} has failed; `freshet packages retry {job} {number}` loads it")));
         footer.extend(hint.map(|hint| format!("\n{job}: hint: {hint}")));
     }
     format!("{}{}{footer}", text::table(&rows, &[]), if footer.is_empty() { "" } else { "\n" })

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{At, Error, Result};
 use crate::job::{
-    Format, Job, Names, OnChangedFile, Project, Resource, ResourceKeys, SourceConfig, Trigger,
-    WriteDisposition,
+    Format, Job, Names, OnBadFile, OnChangedFile, Project, Resource, ResourceKeys, SourceConfig,
+    Trigger, WriteDisposition,
 };
 use crate::run::Options;
 
@@ -50,6 +50,12 @@ pub struct Arguments {
     /// What to do with a file that was rewritten after it was loaded
     #[arg(long, value_enum, default_value_t)]
     on_changed_file: OnChangedFile,
+    /// What to do with a malformed file
+    #[arg(long, value_enum, default_value_t)]
+    on_bad_file: OnBadFile,
+    /// Forget what was loaded, and swap the table's rows for those of these files
+    #[arg(long)]
+    full_refresh: bool,
     /// Show the tables and schema changes, and commit nothing
     #[arg(long)]
     dry_run: bool,
@@ -92,6 +98,7 @@ pub fn files(project: &Project, arguments: Arguments, json: bool) -> Result<()> 
         write_disposition,
         on_changed_file,
         skip_rows: arguments.skip_rows,
+        on_bad_file: arguments.on_bad_file,
         primary_key: Names(arguments.primary_key),
         merge_key: Names(arguments.merge_key),
         partition_by: Names(arguments.partition_by),
@@ -106,9 +113,15 @@ pub fn files(project: &Project, arguments: Arguments, json: bool) -> Result<()> 
     let summary = format!("could not load `{}`", resource.table);
     // No job file can have this name.
     let name = format!("_load.{}", resource.table);
+    // There is no job file for `freshet packages` to go by, so a package must not stay stuck.
+    let (trigger, resources) = (Trigger::default(), vec![resource]);
     let job =
-        Job { name, trigger: Trigger::default(), source, destination, resources: vec![resource] };
-    let options = Options { dry_run: arguments.dry_run, ..Options::default() };
+        Job { name, trigger, source, destination, resources, auto_abort_on_terminal_error: true };
+    let options = Options {
+        dry_run: arguments.dry_run,
+        full_refresh: arguments.full_refresh.then(Vec::new),
+        ..Options::default()
+    };
     super::run::run_and_report(project, &job, &options, json)
         .map_err(|error| error.with_summary(summary))
 }

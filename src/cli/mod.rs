@@ -5,6 +5,7 @@ mod init;
 mod inspect;
 mod load;
 mod receipt;
+mod recovery;
 mod run;
 mod text;
 
@@ -56,6 +57,12 @@ enum Command {
         /// Show this job's recent runs
         job: Option<String>,
     },
+    /// Inspect and recover load packages
+    #[command(subcommand)]
+    Packages(recovery::Packages),
+    /// Show, rewind or rebuild cursors and the list of files read
+    #[command(subcommand)]
+    State(recovery::State),
     /// Show the tables and columns of jobs
     Schema {
         /// [default: every job]
@@ -82,6 +89,8 @@ fn execute(Arguments { project, state, json, command }: Arguments) -> Result<()>
     match command {
         Command::Run(arguments) => run::job(&open()?, arguments, json),
         Command::Load(arguments) => load::files(&open()?, arguments, json),
+        Command::Packages(command) => recovery::packages(&open()?, command, json),
+        Command::State(command) => recovery::state(&open()?, command, json),
         Command::Daemon => daemon::serve(&open()?, json),
         Command::Init { folder } => {
             init::project(&folder.map_or(project.clone(), |folder| project.join(folder)), json)

@@ -5,6 +5,7 @@ use indicatif::{DecimalBytes, HumanCount};
 use super::text::{count, heading, table};
 use crate::destination::Tally;
 use crate::job::WriteDisposition;
+use crate::normalize::LeftOut;
 use crate::run::{Report, RunStatus, TableReport};
 
 const COLUMNS_NAMED: usize = 5;
@@ -42,6 +43,18 @@ pub fn receipt(report: &Report) -> String {
     {
         let from = cursor.from.as_deref().unwrap_or("the start");
         lines.push(format!("cursor {}.{}: {from} → {}", resource.name, cursor.column, cursor.to));
+    }
+    for resource in &report.resources {
+        let LeftOut { discarded_rows, discarded_values, skipped_by_cursor } = resource.left_out;
+        let counts = [
+            (skipped_by_cursor, "record", "skipped by the cursor"),
+            (discarded_rows, "row", "discarded into _freshet_rejects"),
+            (discarded_values, "value", "discarded into _freshet_rejects"),
+        ];
+        let counts = counts.into_iter().filter(|(number, ..)| *number > 0);
+        lines.extend(counts.map(|(number, noun, fate)| {
+            format!("{}: {} {fate}", resource.name, count(number, noun))
+        }));
     }
     lines.extend(report.notes.iter().map(|note| format!("note: {note}")));
     if report.status != RunStatus::Failed {

@@ -25,16 +25,24 @@ pub struct Arguments {
     /// Take over the loaded files of the job's former name
     #[arg(long, value_name = "OLD_NAME", conflicts_with = "dry_run")]
     adopt: Option<String>,
+    /// Forget what was read, and swap the tables' rows for those of all files [default: every resource]
+    #[arg(long, value_name = "RESOURCE", num_args = 0..)]
+    full_refresh: Option<Vec<String>>,
 }
 
 pub fn job(
     project: &Project,
-    Arguments { job, dry_run, adopt }: Arguments,
+    Arguments { job, dry_run, adopt, full_refresh }: Arguments,
     json: bool,
 ) -> Result<()> {
     let job = project.job(&job)?;
-    run_and_report(project, &job, &Options { dry_run, adopt, ..Options::default() }, json)
-        .map_err(|error| error.with_summary(format!("job `{}` failed", job.name)))
+    run_and_report(
+        project,
+        &job,
+        &Options { dry_run, adopt, full_refresh, ..Options::default() },
+        json,
+    )
+    .map_err(|error| error.with_summary(format!("job `{}` failed", job.name)))
 }
 
 pub fn run_and_report(project: &Project, job: &Job, options: &Options, json: bool) -> Result<()> {

@@ -49,6 +49,10 @@ pub fn table(rows: &[Vec<String>], right: &[usize]) -> String {
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
+pub fn time(time: chrono::DateTime<chrono::Utc>) -> String {
+    time.format("%Y-%m-%d %H:%M:%SZ").to_string()
+}
+
 pub fn heading(titles: &[&str]) -> Vec<Vec<String>> {
     vec![titles.iter().map(|&title| title.to_owned()).collect()]
 }

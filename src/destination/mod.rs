@@ -38,6 +38,16 @@ pub trait Destination {
     /// Removes the uploads of a package that will never be sealed.
     fn discard(&self, table: &TableLoad) -> Result<()>;
 
+    /// Takes back a package's commit with another one, if it has made one and that is safe.
+    /// It may be called twice.
+    fn undo(&self, package: &Package, table: &str, only_checks: bool) -> Result<()>;
+
+    /// Whether another writer has swapped rows of the table since the package was made.
+    fn is_overtaken(&self, package: &Package, table: &str) -> Result<bool>;
+
+    /// Removes files that were written under a loaded package's number and never committed.
+    fn sweep(&self, package: &Package, table: &str) -> Result<()>;
+
     /// The greatest value of a column, as text.
     fn greatest(&self, table: &str, column: &str, workshop: &Workshop) -> Result<Option<String>>;
 
@@ -84,7 +94,7 @@ impl StoredTable {
         let elsewhere = "load into another table or dataset";
         let (obstacle, hint) = match (&self.obstacle, &self.valid_to) {
             (Some(obstacle), _) => (obstacle.clone(), elsewhere),
-            _ if self.is_append_only && rules.disposition != WriteDisposition::Append => {
+            _ if self.is_append_only && (rules.is_selective() || rules.replaces_all()) => {
                 ("it is append-only".to_owned(), elsewhere)
             }
             _ if self.has_change_feed && rules.is_selective() => (

@@ -1,7 +1,7 @@
 //! Seals: `_freshet/<job>/<n>.json`, each created once and never changed.
 
 use crate::error::{At, Result};
-use crate::package::{Package, ResourceLoad};
+use crate::package::{Package, Purpose, ResourceLoad};
 use crate::storage::Storage;
 
 const FOLDER: &str = "_freshet";
@@ -22,9 +22,9 @@ impl Seals {
     pub fn claim(&self, package: &Package) -> Result<bool> {
         let json = serde_json::to_vec(package)?;
         Ok(self.0.put_if_absent(&path(&package.job, package.number), json.into())?
-            || self
-                .read(&package.job, package.number)?
-                .is_some_and(|sealed| sealed.load_id == package.load_id))
+            || self.read(&package.job, package.number)?.is_some_and(|sealed| {
+                (&sealed.load_id, &sealed.purpose) == (&package.load_id, &package.purpose)
+            }))
     }
 
     pub fn jobs(&self) -> Result<Vec<String>> {
@@ -61,9 +61,17 @@ impl Seals {
     }
 
     /// Lists every seal of the job, so it is for first runs only.
-    pub fn newest(&self, job: &str) -> Result<Option<Package>> {
+    pub fn newest_load(&self, job: &str) -> Result<Option<Package>> {
         let names = self.0.list(&format!("{FOLDER}/{job}"))?;
         let number = names.iter().filter_map(|name| name.strip_suffix(".json")?.parse().ok()).max();
-        number.map_or(Ok(None), |number| self.read(job, number))
+        let mut packages =
+            (1..=number.unwrap_or(0)).rev().filter_map(|number| self.read(job, number).transpose());
+        packages
+            .find(|package| {
+                package.as_ref().ok().is_none_or(|package| {
+                    matches!(package.purpose, Purpose::Load | Purpose::Adopt { .. })
+                })
+            })
+            .transpose()
     }
 }

@@ -150,6 +150,10 @@ fn choose(text: &str, given: Option<u8>, usual: u8, may_have_titles: bool) -> Re
                     "say how many lines stand above the header with `skip_rows`, which may be 0",
                 ))
         }
+        [best, ..] if may_have_titles && best.has_doubtful_header() => Err(Error::input(
+            "the first row does not read like a header",
+        )
+        .with_hint("say how many lines stand above the header with `skip_rows`, which may be 0")),
         _ => Ok(readings.swap_remove(0)),
     }
 }
@@ -195,23 +199,44 @@ impl<'a> Reading<'a> {
     /// The row is wider than all above it and reads like names, and either an empty row sets it
     /// apart or one of its names heads a column of numbers, dates or booleans.
     fn is_header_below_titles(&self, row: usize) -> bool {
-        let (names, below) = (&self.rows[row].0, &self.rows[row + 1..]);
-        let is_typed = |cell: &String| Value::Cell(cell).first_type() != ColumnType::Text;
-        let heads_values = |column: usize| {
-            let mut cells = below
-                .iter()
-                .map(|(row, _)| &row[column])
-                .filter(|cell| !cell.is_empty())
-                .peekable();
-            cells.peek().is_some() && cells.all(is_typed)
-        };
-        self.rows[..row].iter().all(|(title, _)| filled(title) < filled(names))
-            && self.is_even(row)
-            && !names.iter().any(is_typed)
-            && (self.is_set_apart(row) || (0..filled(names)).any(heads_values))
+        let (titles, names) = (self.rows[..row].iter().map(|(title, _)| title), &self.rows[row].0);
+        let is_unlike_header =
+            |title: &Vec<String>| filled(title) == 1 || title.len() < names.len();
+        titles.clone().all(|title| filled(title) < filled(names))
+            && self.reads_like_names(row)
+            && (self.heads_values(row)
+                || self.is_set_apart(row) && titles.clone().all(is_unlike_header))
+    }
+
+    fn reads_like_names(&self, row: usize) -> bool {
+        self.is_even(row) && !self.rows[row].0.iter().any(|name| is_typed(name))
+    }
+
+    fn heads_values(&self, row: usize) -> bool {
+        (0..filled(&self.rows[row].0)).any(|column| {
+            let cells = self.rows[row + 1..].iter().map(|(below, _)| &below[column]);
+            let mut cells = cells.filter(|cell| !cell.is_empty()).peekable();
+            cells.peek().is_some()
+                && !self.rows[row].0[column].is_empty()
+                && cells.all(|cell| is_typed(cell))
+        })
+    }
+
+    /// It holds only values, or some while a later row would make a better header.
+    fn has_doubtful_header(&self) -> bool {
+        let Some((names, _)) = self.rows.get(self.titles) else { return false };
+        let is_odd = |name: &String| is_typed(name) || name.starts_with("# ");
+        let mut later = self.titles + 1..self.rows.len().min(MAX_TITLE_ROWS);
+        names[..filled(names)].iter().all(|name| is_typed(name))
+            || names.iter().any(is_odd)
+                && later.any(|row| self.reads_like_names(row) && self.heads_values(row))
     }
 
     fn may_be_below_title(&self) -> bool {
         self.rows.len() > 2 && self.is_even(1) && filled(&self.rows[1].0) > 1 && !self.is_prose()
     }
+}
+
+fn is_typed(cell: &str) -> bool {
+    Value::Cell(cell).first_type() != ColumnType::Text
 }

@@ -21,7 +21,7 @@ pub use content::{Content, Digest};
 use crate::error::{At, Error, Result, guarded};
 use crate::job::{Format, Resource};
 use document::Document;
-use window::Window;
+use window::{Line, Window};
 
 const MEND: &str = "mend the file or take it away, then run again";
 
@@ -42,6 +42,8 @@ pub struct Chunk {
     pub input: usize,
     /// Where it starts: a byte of the content, or a row of a Parquet file.
     pub offset: u64,
+    /// The line just after it. Lines are counted only if a contract may discard something.
+    line: Option<Line>,
     pub records: Records,
 }
 
@@ -90,6 +92,7 @@ impl<'a> Chunks<'a> {
                 Ok(None) => {}
                 Ok(chunk) => return Ok(chunk),
                 Err(error) => {
+                    let error = error.in_input(self.digests.len());
                     return Err(match self.reader.as_mut().and_then(Reader::window) {
                         Some(window) => error.at(input.place(window.offset, self.resource)),
                         None => error.at(&input.name),
@@ -137,7 +140,8 @@ impl<'a> Chunks<'a> {
         if self.first_record.is_none() {
             self.first_record = records.hash_of_first()?;
         }
-        Ok(Some(Chunk { input: self.digests.len(), offset, records }))
+        let line = reader.window().and_then(|window| window.line);
+        Ok(Some(Chunk { input: self.digests.len(), offset, line, records }))
     }
 
     fn open(&mut self, input: &Input) -> Result<Reader> {
@@ -146,6 +150,9 @@ impl<'a> Chunks<'a> {
             return parquet::Reader::open(input, content).map(Reader::Parquet);
         }
         let mut window = Window::new(content, input.size, self.chunk_bytes);
+        if self.resource.contract.discards() {
+            window.line = Some(Line::first(window.peek(1 << 16)?));
+        }
         if !input.format.is_json() {
             let header = self.headers.take(&mut window, input, self.resource)?;
             window.skip_to(input.loaded)?;
@@ -187,6 +194,26 @@ impl Reader {
             Self::Document(document) => Some(&mut document.window),
             Self::Parquet(_) => None,
         }
+    }
+}
+
+impl Chunk {
+    /// The line of each byte of the text, or the number of each row. `places` must ascend.
+    pub fn lines_at(&self, places: impl DoubleEndedIterator<Item = usize>) -> Vec<u64> {
+        let (
+            Records::JsonLines(text) | Records::JsonValues(text, _) | Records::Csv(text, _),
+            Some(mut line),
+        ) = (&self.records, self.line)
+        else {
+            return places.map(|row| self.offset + row as u64 + 1).collect();
+        };
+        let mut end = text.len();
+        let back_to = |at| {
+            line.number -= line.ends_in(&text[at..std::mem::replace(&mut end, at)]);
+            line.number
+        };
+        let lines: Vec<u64> = places.rev().map(back_to).collect();
+        lines.into_iter().rev().collect()
     }
 }
 

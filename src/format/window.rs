@@ -9,11 +9,31 @@ use crate::error::{Error, Result};
 
 const MAX_RECORD_BYTES: usize = 128 << 20;
 
+#[derive(Clone, Copy)]
+pub struct Line {
+    pub number: u64,
+    /// The byte that this file's lines end in.
+    end: u8,
+}
+
+impl Line {
+    pub fn first(start_of_file: &[u8]) -> Self {
+        let is_old_mac = start_of_file.contains(&b'\r') && !start_of_file.contains(&b'\n');
+        Self { number: 1, end: if is_old_mac { b'\r' } else { b'\n' } }
+    }
+
+    pub fn ends_in(&self, text: &[u8]) -> u64 {
+        memchr::memchr_iter(self.end, text).count() as u64
+    }
+}
+
 pub struct Window {
     pub content: Content,
     pub text: BytesMut,
     /// Where `text` starts in the content.
     pub offset: u64,
+    /// The line that `text` starts in, if lines are counted.
+    pub line: Option<Line>,
     pub chunk_bytes: usize,
     /// A guess at how much is left, so that a small file gets a small buffer.
     expected: u64,
@@ -26,6 +46,7 @@ impl Window {
             content,
             text: BytesMut::new(),
             offset: 0,
+            line: None,
             chunk_bytes,
             expected: size,
             is_at_end: false,
@@ -67,8 +88,13 @@ impl Window {
     }
 
     pub fn advance(&mut self, length: usize) {
-        self.offset += length as u64;
+        self.pass(length);
         self.text.advance(length);
+    }
+
+    fn pass(&mut self, length: usize) {
+        self.offset += length as u64;
+        self.line.iter_mut().for_each(|line| line.number += line.ends_in(&self.text[..length]));
     }
 
     pub fn skip_to(&mut self, offset: u64) -> Result<()> {
@@ -80,7 +106,7 @@ impl Window {
 
     pub fn take(&mut self, length: usize) -> (u64, Bytes) {
         let offset = self.offset;
-        self.offset += length as u64;
+        self.pass(length);
         (offset, self.text.split_to(length).freeze())
     }
 

@@ -25,9 +25,11 @@ pub enum Take {
 impl Choice {
     pub(super) fn new(keys: &ResourceKeys) -> Self {
         let name = |name: &String| keys.naming.normalize(name);
+        // `a.b` may be one key, or a key inside another.
+        let paths = |given: &String| [name(given), name(&given.replace('.', "__"))];
         Self {
-            include: keys.include.0.iter().map(name).collect(),
-            exclude: keys.exclude.0.iter().map(name).collect(),
+            include: keys.include.0.iter().flat_map(paths).collect(),
+            exclude: keys.exclude.0.iter().flat_map(paths).collect(),
             rename: keys.rename.iter().map(|(from, to)| (name(from), name(to))).collect(),
         }
     }
@@ -43,6 +45,16 @@ impl Choice {
         } else {
             Take::Nothing
         }
+    }
+
+    /// Whether a column of this name can come out.
+    pub fn gives(&self, column: &str) -> bool {
+        let is_renamed_to = self.rename.values().any(|name| is_within(column, name));
+        is_renamed_to || self.take(column) == Take::All && !self.rename.contains_key(column)
+    }
+
+    pub fn takes_all(&self) -> bool {
+        self.include.is_empty() && self.exclude.is_empty()
     }
 
     pub fn new_name(&self, path: &str) -> Option<String> {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Deserializer, de};
 
+use super::WriteRules;
 use crate::error::{Error, Result};
 use crate::schema::Naming;
 
@@ -22,6 +23,9 @@ pub struct Incremental {
     pub on_cursor_value_missing: OnMissing,
     #[serde(default)]
     pub start_from_table: bool,
+    /// The cursor is the `range` or in the `merge_key`, so records at one value are swapped together.
+    #[serde(skip)]
+    pub swaps_ties: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
@@ -41,9 +45,11 @@ pub enum OnMissing {
 }
 
 impl Incremental {
-    pub(super) fn validated(mut self, naming: Naming) -> Result<Self> {
+    pub(super) fn validated(mut self, naming: Naming, rules: &WriteRules) -> Result<Self> {
         let path = self.cursor_path.strip_prefix("$.").unwrap_or(&self.cursor_path);
         self.cursor_path = naming.normalize(&path.replace('.', "__"));
+        self.swaps_ties =
+            rules.merge_key.iter().chain(&rules.range).any(|name| *name == self.cursor_path);
         if self.lag.is_nan() || self.lag < 0.0 {
             return Err(Error::usage("`lag` cannot be negative"));
         }
@@ -57,7 +63,10 @@ impl Incremental {
 
     /// Whether records at the cursor's value must be remembered, to know them when they return.
     pub fn tracks_ties(&self) -> bool {
-        self.range_start != Some(Edge::Open) && self.lag == 0.0 && self.end_value.is_none()
+        self.range_start != Some(Edge::Open)
+            && self.lag == 0.0
+            && self.end_value.is_none()
+            && !self.swaps_ties
     }
 }
 

@@ -17,7 +17,9 @@ pub use choice::Take;
 pub use hint::Hint;
 pub use incremental::{Edge, Incremental, OnMissing};
 pub use project::{DaemonSettings, Project};
-pub use resource::{Format, OnChangedFile, Resource, ResourceKeys, Snapshot};
+pub use resource::{
+    Format, OnBadFile, OnChangedFile, Resource, ResourceKeys, Snapshot, glob_matcher,
+};
 pub use toml_file::Names;
 pub use trigger::Trigger;
 pub use write::{WriteDisposition, WriteRules};
@@ -32,6 +34,7 @@ pub struct Job {
     pub source: SourceConfig,
     pub destination: DestinationConfig,
     pub resources: Vec<Resource>,
+    pub auto_abort_on_terminal_error: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -51,6 +54,14 @@ pub struct DestinationConfig {
 }
 
 impl Job {
+    pub fn resource(&self, name: &str) -> Result<&Resource> {
+        let found = self
+            .resources
+            .iter()
+            .find(|resource| resource.table == resource.naming.normalize(name));
+        found.ok_or_else(|| Error::usage(format!("`{}` has no resource `{name}`", self.name)))
+    }
+
     /// The folders that freshet writes to, which are never input even if they lie in the source.
     pub fn own_folders(&self, state: &Path) -> Vec<PathBuf> {
         vec![state.to_owned(), self.destination.dataset_path()]

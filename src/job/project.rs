@@ -54,6 +54,8 @@ impl Default for DaemonSettings {
 struct JobKeys {
     #[serde(default)]
     trigger: Trigger,
+    #[serde(default)]
+    auto_abort_on_terminal_error: bool,
     source: WordOr<String, SourceKeys>,
     destination: WordOr<String, DestinationKeys>,
     #[serde(rename = "resource_defaults")]
@@ -131,7 +133,14 @@ impl Project {
                 Error::usage("the job has no resource").with_hint("add a [resources.NAME] table")
             );
         }
-        Ok(Job { name: name.to_owned(), trigger: keys.trigger, source, destination, resources })
+        Ok(Job {
+            name: name.to_owned(),
+            trigger: keys.trigger,
+            source,
+            destination,
+            resources,
+            auto_abort_on_terminal_error: keys.auto_abort_on_terminal_error,
+        })
     }
 
     pub fn destination(&self, url: &str, dataset: &str) -> Result<DestinationConfig> {

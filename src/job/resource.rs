@@ -31,6 +31,7 @@ pub struct Resource {
     pub snapshot: Option<Snapshot>,
     pub choice: Choice,
     pub on_changed_file: OnChangedFile,
+    pub on_bad_file: OnBadFile,
     pub allow_empty: bool,
     pub naming: Naming,
     /// How many levels of objects and lists are taken apart.
@@ -52,6 +53,7 @@ pub struct ResourceKeys {
     pub data_selector: Option<String>,
     pub write_disposition: WriteDisposition,
     pub on_changed_file: OnChangedFile,
+    pub on_bad_file: OnBadFile,
     pub allow_empty: bool,
     pub naming: Naming,
     pub max_table_nesting: Option<u32>,
@@ -105,6 +107,14 @@ pub enum NestedTypes {
     Native,
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum OnBadFile {
+    #[default]
+    Refuse,
+    Skip,
+}
+
 /// Which files make up an scd2 snapshot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -146,7 +156,17 @@ impl Resource {
         if table.starts_with("_freshet") {
             return Err(Error::usage("table names that start with `_freshet` are reserved"));
         }
-        let write = WriteRules::new(&keys)?;
+        let (write, choice) = (WriteRules::new(&keys)?, Choice::new(&keys));
+        if let Some(name) = write
+            .keys()
+            .chain(&write.dedup_sort)
+            .chain(&write.hard_delete)
+            .find(|name| !choice.gives(name))
+        {
+            return Err(Error::usage(format!(
+                "the job needs the column `{name}`, which `include`, `exclude` or `rename` takes away"
+            )));
+        }
         let mut hints: Vec<Hint> = Vec::new();
         for (name, hint) in &keys.columns {
             let column = keys.naming.normalize(name);
@@ -159,19 +179,23 @@ impl Resource {
         }
         Ok(Self {
             table,
-            matcher: matcher(&glob)?,
+            matcher: glob_matcher(&glob)?,
             glob,
             format: keys.format,
             skip_rows: keys.skip_rows,
             delimiter: keys.delimiter.map(delimiter).transpose()?,
             encoding: keys.encoding.as_deref().map(encoding).transpose()?,
             data_selector: selector(keys.data_selector.as_deref().unwrap_or_default())?,
+            incremental: keys
+                .incremental
+                .map(|given| given.validated(keys.naming, &write))
+                .transpose()?,
             write,
-            choice: Choice::new(&keys),
-            incremental: keys.incremental.map(|given| given.validated(keys.naming)).transpose()?,
+            choice,
             snapshot: keys.snapshot,
             is_native: keys.nested_types == NestedTypes::Native,
             on_changed_file: keys.on_changed_file,
+            on_bad_file: keys.on_bad_file,
             allow_empty: keys.allow_empty,
             naming: keys.naming,
             nesting: match keys.nested_types {
@@ -187,6 +211,12 @@ impl Resource {
                 Some(WordOr::Table(contract)) => contract,
             },
         })
+    }
+
+    /// For rows that freshet appends itself, to a table of exactly this name.
+    pub fn internal(table: &str, hints: Vec<Hint>) -> Result<Self> {
+        let keys = ResourceKeys { glob: Some(String::new()), ..ResourceKeys::default() };
+        Ok(Self { table: table.to_owned(), hints, ..Self::new("internal", keys)? })
     }
 
     /// Whether freshet fills the column of this name itself.
@@ -210,7 +240,7 @@ impl Resource {
     }
 }
 
-fn matcher(glob: &str) -> Result<GlobMatcher> {
+pub fn glob_matcher(glob: &str) -> Result<GlobMatcher> {
     if glob.starts_with('/') || glob.split('/').any(|part| part == "..") {
         return Err(Error::usage("`glob` must stay inside the source folder")
             .with_hint("put the folder in the source's `url`"));

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ResourceKeys;
 use super::toml_file::{Names, SwitchOr};
+use super::{OnBadFile, OnChangedFile, ResourceKeys};
 use crate::error::{Error, Result};
 use crate::schema::{BOOKKEEPING, is_within};
 
@@ -36,6 +36,8 @@ pub struct WriteRules {
     pub partition_by: Vec<String>,
     pub column_order: Vec<String>,
     pub deletion_vectors: bool,
+    /// A full refresh: the stored rows go, whatever the disposition.
+    pub starts_empty: bool,
 }
 
 /// The columns that hold the time of a run.
@@ -79,6 +81,7 @@ impl WriteRules {
             partition_by: names(&keys.partition_by),
             column_order: keys.column_order.0.iter().map(place).collect(),
             deletion_vectors: keys.deletion_vectors,
+            starts_empty: false,
         };
         rules.problem(keys).map_or(Ok(rules), |problem| Err(Error::usage(problem)))
     }
@@ -121,16 +124,18 @@ impl WriteRules {
                 "`range` needs write_disposition = \"replace\"",
             ),
             (
-                keys.snapshot.is_some() && self.disposition != Scd2,
-                "`snapshot` needs write_disposition = \"scd2\"",
+                keys.snapshot.is_some() && !self.swaps_groups(),
+                "`snapshot` needs `scd2`, a `merge_key` or a `range`",
             ),
             (
                 self.is_snapshot() && keys.incremental.is_some(),
                 "`incremental` reads part of the data, which would pass for the whole: give `replace` a `range`, or `scd2` a `merge_key`",
             ),
             (
-                self.is_snapshot() && keys.on_changed_file == super::OnChangedFile::Skip,
-                "on_changed_file = \"skip\" reads part of the data, which would pass for the whole",
+                self.is_snapshot()
+                    && (keys.on_changed_file == OnChangedFile::Skip
+                        || keys.on_bad_file == OnBadFile::Skip),
+                "skipping files reads part of the data, which would pass for the whole",
             ),
             (
                 (1..self.partition_by.len())
@@ -143,7 +148,7 @@ impl WriteRules {
 
     /// Whether a run empties the tables first.
     pub fn replaces_all(&self) -> bool {
-        self.disposition == WriteDisposition::Replace && self.range.is_none()
+        self.starts_empty || self.disposition == WriteDisposition::Replace && self.range.is_none()
     }
 
     /// Whether the records of a run stand for all that there are.
@@ -152,9 +157,17 @@ impl WriteRules {
             || self.disposition == WriteDisposition::Scd2 && self.merge_key.is_empty()
     }
 
-    /// Whether a run changes some stored rows and leaves others.
+    /// Whether a run goes by keys or a range, and so changes some stored rows and leaves others.
     pub fn is_selective(&self) -> bool {
-        self.disposition != WriteDisposition::Append && !self.replaces_all()
+        matches!(self.disposition, WriteDisposition::Merge | WriteDisposition::Scd2)
+            || self.range.is_some()
+    }
+
+    /// Whether a run's records stand in for stored rows that they do not match one by one.
+    pub fn swaps_groups(&self) -> bool {
+        self.disposition == WriteDisposition::Scd2
+            || !self.merge_key.is_empty()
+            || self.range.is_some()
     }
 
     /// The columns in which every record needs a value.

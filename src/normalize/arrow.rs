@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, StructArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Field, Float64Type, Int64Type, Schema, TimeUnit,
@@ -71,7 +71,20 @@ impl ArrowWalker {
             if own.is_nested() {
                 task.resource.choice.check_whole(&name)?;
             }
-            let data_type = ColumnType::from_arrow(own, &rename);
+            // Another writer's struct may spell its fields just as the file does.
+            let stored = task
+                .stored
+                .iter()
+                .filter(|table| table.name == task.resource.table)
+                .flat_map(|table| &table.columns);
+            let mut stored =
+                stored.filter(|column| own.is_nested() && rename(&column.name) == slot.name);
+            let as_spelled = ColumnType::from_arrow(own, &str::to_owned);
+            let is_known = stored.any(|column| {
+                column.data_type.union(&as_spelled).as_ref() == Some(&column.data_type)
+            });
+            let data_type =
+                if is_known { as_spelled } else { ColumnType::from_arrow(own, &rename) };
             let is_nested = |data_type: &ColumnType| matches!(data_type, ColumnType::Nested(_));
             let clashes = |other: &Binding| {
                 other.slot.name == slot.name
@@ -129,7 +142,15 @@ impl ArrowWalker {
         let is_met = |(slot, demand): &(Slot, Demand)| {
             let field = self.fields.iter().position(|field| field.slot.name == slot.name);
             let nulls = field.and_then(|index| chunks[index].statistics()?.null_count_opt());
-            *demand != Demand::NotEmpty && nulls == Some(0)
+            let data_type = field.and_then(|index| self.fields[index].data_type.as_ref());
+            match demand {
+                Demand::Key | Demand::NotNull => nulls == Some(0),
+                Demand::Marker => {
+                    matches!(data_type, None | Some(ColumnType::Bool | ColumnType::Timestamp))
+                }
+                Demand::Order => true,
+                Demand::Partition => false,
+            }
         };
         let TableRows { links, demands, .. } = &rows.tables[table];
         let is_plain =
@@ -143,6 +164,10 @@ impl ArrowWalker {
         let columns = self.read(rows, batch).map_err(|error| Fault { at: 0, error })?;
         for at in 0..batch.num_rows() {
             self.row(rows, &columns, at).map_err(|error| Fault { at, error })?;
+            rows.end_record(at, || {
+                let record: ArrayRef = Arc::new(StructArray::from(batch.slice(at, 1)));
+                to_json(&record).map_or(String::new(), |json| json.value(0).to_owned())
+            });
         }
         Ok(())
     }

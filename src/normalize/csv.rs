@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::rows::{Rows, Slot};
 use crate::error::{Error, Result};
 use crate::format::Fault;
-use crate::format::csv::{Header, Splitter, filled};
+use crate::format::csv::{Header, Splitter, filled, first_row};
 use crate::schema::Value;
 
 #[derive(Default)]
@@ -28,6 +28,11 @@ impl CsvWalker {
         while splitter.has_row() {
             let at = splitter.at;
             self.row(rows, &mut splitter, width).map_err(|error| Fault { at, error })?;
+            rows.end_record(at, || {
+                let cells =
+                    first_row(&text.as_bytes()[at..splitter.at.min(text.len())], header.dialect);
+                serde_json::Value::from_iter(header.names.iter().cloned().zip(cells)).to_string()
+            });
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
 use super::rows::{Row, Rows, Slot};
+use super::scope::Scopes;
 use crate::error::{Error, Result};
 use crate::job::{Edge, Incremental, OnMissing};
 use crate::package::Cursor;
@@ -34,6 +35,7 @@ pub struct Peak {
     point: Option<Point<'static>>,
     data_type: Option<ColumnType>,
     ties: Vec<u64>,
+    pub scopes: Scopes,
 }
 
 enum Found<'a> {
@@ -105,7 +107,9 @@ impl<'a> Gate<'a> {
             (_, Some(Equal)) if self.keys.range_end != Some(Edge::Closed) => false,
             (Some(Equal), _) => {
                 self.keys.range_start != Some(Edge::Open)
-                    && !(limits.is_resumed && self.stored.is_some_and(was_loaded))
+                    && !(limits.is_resumed
+                        && !self.keys.swaps_ties
+                        && self.stored.is_some_and(was_loaded))
             }
             _ => true,
         };
@@ -166,6 +170,7 @@ impl Peak {
     }
 
     pub fn absorb(&mut self, other: Self) -> Result<()> {
+        self.scopes.absorb(other.scopes);
         if let (Some(point), Some(data_type)) = (other.point, other.data_type) {
             self.add(point, &data_type, &other.ties)
                 .ok_or_else(|| Error::input("the cursor has values of two types"))?;
@@ -212,7 +217,9 @@ impl<'a> Rows<'a> {
             true => self.cursor_in(gate.slot.id, row.index, ""),
             false => self.cursor_below(row.table, row.index, &gate.slot.name),
         };
-        gate.admits(found, digest)
+        let is_admitted = gate.admits(found, digest)?;
+        gate.peak.scopes.add(self, row, is_admitted);
+        Ok(is_admitted)
     }
 
     fn cursor_below(&self, table: usize, row: usize, path: &str) -> Found<'_> {

@@ -23,6 +23,9 @@ const MAX_NATIVE_DEPTH: usize = 24;
 /// Keys that never make a column, such as ids with null values, must not pile up.
 const MAX_NODES: usize = 100_000;
 
+/// Stands in for the key of a list in a list, which adds nothing to a path.
+const INNER_LIST: &str = "\0list";
+
 type NodeId = usize;
 
 #[derive(Default)]
@@ -104,6 +107,7 @@ impl JsonWalker {
             let mut cursor = Cursor { rows, json, depth: 0 };
             self.record(&mut cursor)
                 .map_err(|error| Fault { at: record.start + cursor.json.fault, error })?;
+            rows.end_record(record.start, || text[record].trim().to_owned());
         }
         Ok(())
     }
@@ -130,7 +134,7 @@ impl JsonWalker {
             b'{' => self.object(cursor, &mut row, top, Budget::of_row(levels))?,
             other => {
                 let (key, levels) =
-                    if other == b'[' { ("list", list_levels) } else { ("value", levels) };
+                    if other == b'[' { (INNER_LIST, list_levels) } else { ("value", levels) };
                 let node = self.child(cursor.rows, top, key)?;
                 self.value(cursor, &mut row, node, Budget::of_row(levels))?;
             }
@@ -323,11 +327,16 @@ impl JsonWalker {
             return Ok(node);
         }
         let (resource, &Node { table, is_inner, .. }) = (rows.context.task.resource, above);
-        let own = resource.naming.normalize(key);
+        let own =
+            if key == INNER_LIST { "list".to_owned() } else { resource.naming.normalize(key) };
         let below =
             |outer: &str| if outer.is_empty() { own.clone() } else { format!("{outer}__{own}") };
-        let path = below(&above.path);
-        let name = resource.choice.new_name(&path).unwrap_or_else(|| below(&above.column.name));
+        let path = if key == INNER_LIST { above.path.clone() } else { below(&above.path) };
+        let name = resource
+            .choice
+            .new_name(&path)
+            .filter(|_| key != INNER_LIST)
+            .unwrap_or_else(|| below(&above.column.name));
         let (take, place) =
             (resource.choice.take(&path), (self.tables[table].slot.name.clone(), name));
         let is_whole =

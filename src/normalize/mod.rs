@@ -12,8 +12,10 @@ mod ids;
 mod json;
 mod nest;
 mod place;
+mod rejects;
 mod rows;
 mod rules;
+mod scope;
 mod tables;
 mod turns;
 mod worker;
@@ -23,13 +25,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
+use tempfile::TempPath;
 
 use crate::error::{Error, Kind, Result};
 use crate::format::{Chunks, Digest, Input};
 use crate::job::{Resource, WriteRules};
-use crate::package::{Cursor, TableLoad};
-use crate::schema::{ColumnType, Family, ROW_ID, TableSchema};
+use crate::package::{Cursor, Package, TableLoad};
+use crate::schema::{ColumnType, Family, ROW_ID, Table, TableSchema};
+use crate::storage::remove_folder;
 use cursor::Peak;
+pub use rejects::{Reject, RejectFile};
 use turns::{Ending, Turns};
 use worker::{Tally, Worker, Written};
 
@@ -69,6 +75,7 @@ impl Progress {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Task<'a> {
     pub resource: &'a Resource,
     pub inputs: &'a [Input],
@@ -76,9 +83,8 @@ pub struct Task<'a> {
     pub stored: &'a [TableSchema],
     /// Root tables of other resources, whose names a child table must not take.
     pub other_roots: &'a [String],
-    pub load_id: &'a str,
-    /// The time of the run, in microseconds.
-    pub now: i64,
+    /// Gives the load id, the time of the run and the names of files.
+    pub package: &'a Package,
     /// Where an incremental resource starts.
     pub cursor: Option<&'a Cursor>,
     /// Each table's files go into a folder of its name in here. Without it, none are written.
@@ -98,6 +104,16 @@ pub struct Normalized {
     /// One for each input.
     pub digests: Vec<Digest>,
     pub notes: Vec<String>,
+    pub left_out: LeftOut,
+    pub rejects: Vec<TempPath>,
+}
+
+/// What was read and is in no table of the resource.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct LeftOut {
+    pub discarded_rows: u64,
+    pub discarded_values: u64,
+    pub skipped_by_cursor: u64,
 }
 
 /// What holds for the whole of a task.
@@ -130,16 +146,17 @@ pub fn normalize(task: &Task) -> Result<Normalized> {
                 .map(|helper| helper.join().map_err(|_| Error::system("a thread failed")));
             joined.chain([Ok(own)]).collect::<Result<Vec<Tally>>>()
         })?;
-        match turns.end()? {
-            Ending::Done(family, chunks) => return gather(task, &family, tallies, *chunks),
-            Ending::Retyped(attempt, bytes_read) => {
-                start.learn_from(&attempt);
+        let (ending, reached) = turns.end();
+        if let Some(folder) = task.folder.filter(|_| !matches!(ending, Ok(Ending::Done(_)))) {
+            reached
+                .real_tables()
+                .try_for_each(|(_, table)| remove_folder(&folder.join(&table.name)))?;
+        }
+        match ending? {
+            Ending::Done(chunks) => return gather(task, &reached, tallies, *chunks),
+            Ending::Retyped(bytes_read) => {
+                start.learn_from(&reached);
                 spare_bytes = spare_bytes.saturating_sub(bytes_read);
-                if let Some(folder) = task.folder {
-                    for (_, table) in attempt.real_tables() {
-                        crate::storage::remove_folder(&folder.join(&table.name))?;
-                    }
-                }
             }
         }
     }
@@ -174,15 +191,19 @@ impl<'a> Context<'a> {
 fn gather(task: &Task, family: &Family, tallies: Vec<Tally>, chunks: Chunks) -> Result<Normalized> {
     let resource = task.resource;
     let mut written = vec![Written::default(); family.tables().len()];
-    let (mut rows, mut values, mut peak) = (0, 0, Peak::default());
+    let (mut left_out, mut rejects, mut peak) = (LeftOut::default(), Vec::new(), Peak::default());
     for tally in tallies {
         for (sum, own) in written.iter_mut().zip(tally.tables) {
             sum.files.extend(own.files);
             sum.runs.extend(own.runs);
         }
-        (rows, values) = (rows + tally.discarded.rows, values + tally.discarded.values);
+        left_out.discarded_rows += tally.left_out.discarded_rows;
+        left_out.discarded_values += tally.left_out.discarded_values;
+        left_out.skipped_by_cursor += tally.left_out.skipped_by_cursor;
+        rejects.extend(tally.rejects.finish()?);
         peak.absorb(tally.peak)?;
     }
+    peak.scopes.check_whole(&resource.write)?;
     let mut tables = Vec::new();
     for (id, table) in family.real_tables() {
         let (Written { files, runs }, mut columns) =
@@ -195,12 +216,6 @@ fn gather(task: &Task, family: &Family, tallies: Vec<Tally>, chunks: Chunks) -> 
     }
     // A child's name starts with its parent's.
     tables.sort_by(|a, b| b.0.name.cmp(&a.0.name));
-    let mut notes = chunks.notes();
-    let discarded =
-        [(rows, "row(s)"), (values, "value(s)")].into_iter().filter(|(count, _)| *count > 0);
-    notes.extend(
-        discarded.map(|(count, what)| format!("the schema contract discarded {count} {what}")),
-    );
     let cursor = resource
         .incremental
         .as_ref()
@@ -208,7 +223,36 @@ fn gather(task: &Task, family: &Family, tallies: Vec<Tally>, chunks: Chunks) -> 
     let mut write = resource.write.clone();
     let root = family.find_table(&resource.table);
     write.respell(|name| Some(family.column(family.find_column(root?, name)?).name.clone()));
-    Ok(Normalized { tables, write, cursor, digests: chunks.digests, notes })
+    let mut notes = chunks.notes();
+    notes.extend(root.iter().flat_map(|&root| doubts(resource, &family.tables()[root], family)));
+    Ok(Normalized { tables, write, cursor, notes, digests: chunks.digests, left_out, rejects })
+}
+
+/// What a job may not mean as it is written.
+fn doubts(resource: &Resource, root: &Table, family: &Family) -> Vec<String> {
+    let column = |name: &String| {
+        root.columns
+            .iter()
+            .map(|&id| family.column(id))
+            .find(|column| resource.naming.normalize(&column.name) == *name)
+    };
+    let ordered = resource
+        .write
+        .range
+        .iter()
+        .chain(resource.incremental.iter().map(|keys| &keys.cursor_path));
+    let texts = ordered.filter(|name| {
+        root.is_new && column(name).is_some_and(|column| column.data_type == ColumnType::Text)
+    });
+    let texts = texts.map(|name| format!("{}: `{name}` is text, so \"9\" counts as later than \"10\"; a `data_type` would change that", root.name));
+    let unsorted = resource.write.dedup_sort.iter().filter(|name| column(name).is_none());
+    texts
+        .chain(
+            unsorted.map(|name| {
+                format!("{}: no record has the `dedup_sort` column `{name}`", root.name)
+            }),
+        )
+        .collect()
 }
 
 fn source_order(runs: &[(u64, u64)]) -> Vec<(u64, u64)> {

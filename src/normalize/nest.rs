@@ -21,6 +21,7 @@ pub struct Nest {
     first_row: usize,
     before: Mark,
     digest_before: u64,
+    rejects_before: usize,
     is_misfit: bool,
 }
 
@@ -64,7 +65,16 @@ impl Rows<'_> {
             return Err(self.two_values(row.table, column));
         }
         let (first_row, digest_before) = (self.count(table), self.digest_below);
-        Ok(Some(Nest { column, table, shape, first_row, before, digest_before, is_misfit: false }))
+        Ok(Some(Nest {
+            column,
+            table,
+            shape,
+            first_row,
+            before,
+            digest_before,
+            rejects_before: self.rejects.len(),
+            is_misfit: false,
+        }))
     }
 
     #[inline]
@@ -90,6 +100,12 @@ impl Rows<'_> {
             return Filled::Done;
         }
         self.digest_below = nest.digest_before;
+        if (nest.is_misfit || !is_blank) && !row.is_dropped {
+            self.rejects.truncate(nest.rejects_before);
+        }
+        if row.is_dropped {
+            return Filled::Done;
+        }
         if !nest.is_misfit && !is_blank {
             return Filled::Again;
         }

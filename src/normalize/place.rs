@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::rejects::Reject;
 use super::rows::{Row, Rows, Slot, TableRows};
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::package::Cells;
 use crate::schema::{Column, ColumnId, ColumnType, Inference, Mode, Shape, TableId, Value};
 
@@ -19,16 +20,13 @@ impl Rows<'_> {
             return Ok(());
         }
         if !self.find(row.table, slot) {
-            let table = &self.family.tables()[row.table].name;
             let mode = self.mode_for_columns(row.table);
-            if mode == Mode::Freeze {
-                return self.refuse(frozen(
-                    format!("column `{}` of `{table}` is new", slot.name),
-                    "columns",
-                ));
-            }
-            if self.discards(mode, row) {
-                return Ok(());
+            // Without its marker, a deletion would pass for an update.
+            let write = &self.context.task.resource.write;
+            let is_needed =
+                || write.hard_delete.iter().chain(&write.dedup_sort).any(|name| *name == slot.name);
+            if mode != Mode::Evolve && !is_needed() {
+                return self.enforce((mode, "columns"), row, &slot.name, "is new", value);
             }
             let may_widen = self.context.task.resource.contract.data_type == Mode::Evolve
                 || self.is_element(row);
@@ -105,10 +103,32 @@ impl Rows<'_> {
         }
     }
 
-    fn discards(&mut self, mode: Mode, row: &mut Row) -> bool {
+    /// `mode` is what the contract's key says of the change that the value would make.
+    fn enforce(
+        &mut self,
+        (mode, key): (Mode, &str),
+        row: &mut Row,
+        column: &str,
+        change: &str,
+        value: Value,
+    ) -> Result<()> {
+        let table_name = self.family.tables()[row.table].name.clone();
+        let reason = format!("column `{column}` of `{table_name}` {change}");
+        if mode == Mode::Freeze {
+            return self.refuse(frozen(reason, key));
+        }
         row.is_dropped |= mode == Mode::DiscardRow;
-        self.discarded.values += u64::from(mode == Mode::DiscardValue);
-        mode != Mode::Evolve
+        let (kind, column_name) =
+            (if row.is_dropped { "row" } else { "value" }, Some(column.to_owned()));
+        self.rejects.push(Reject {
+            table_name,
+            kind,
+            reason,
+            column_name,
+            value: Some(value.to_text()),
+            ..Reject::default()
+        });
+        Ok(())
     }
 
     fn store(&mut self, row: &mut Row, id: ColumnId, value: Value) -> Result<()> {
@@ -140,11 +160,21 @@ impl Rows<'_> {
         if stored.is_some() && !is_cut {
             return Ok(());
         }
+        let (name, resource) = (&self.family.column(id).name, self.context.task.resource);
+        if is_cut
+            && self.family.tables()[row.table].name == resource.table
+            && resource.write.primary_key.contains(name)
+        {
+            return Err(Error::input(format!(
+                "the key `{name}` is finer than a microsecond, so two keys could become one"
+            ))
+            .with_hint("give the column data_type = \"text\" before its first load"));
+        }
+        self.cells[id].free_row = row.index + 1;
         let Some(variant) = self.variant(row, id, value)? else { return Ok(()) };
         if is_repeat && row.index >= self.cells[variant].free_row {
             return Err(self.two_values(row.table, id));
         }
-        self.cells[id].free_row = row.index + 1;
         self.store(row, variant, value)
     }
 
@@ -159,17 +189,10 @@ impl Rows<'_> {
             return Ok(Some(variant));
         }
         let mode = self.context.task.resource.contract.data_type;
-        if mode == Mode::Freeze {
-            let table = &self.family.tables()[row.table].name;
-            let change = format!(
-                "column `{}` of `{table}` is {}, but the value is {data_type}",
-                column.name,
-                self.family.resolved(id).data_type
-            );
-            return self.refuse(frozen(change, "data_type")).map(|()| None);
-        }
-        if self.discards(mode, row) {
-            return Ok(None);
+        if mode != Mode::Evolve {
+            let Column { name, data_type: own, .. } = self.family.resolved(id);
+            let change = format!("is {own}, but the value is {data_type}");
+            return self.enforce((mode, "data_type"), row, &name, &change, value).map(|()| None);
         }
         self.add_column(row.table, Column::new(name, data_type), Inference::Settled).map(Some)
     }
@@ -217,6 +240,6 @@ pub const RENAME_ONE: &str =
     "two keys or headers become the same name; rename one of them in the source";
 
 pub fn frozen(change: String, key: &str) -> Error {
-    Error::input(format!("{change}, and the schema contract freezes `{key}`"))
+    Error::new(Kind::Contract, format!("{change}, and the schema contract freezes `{key}`"))
         .with_hint(format!("mend the record, or set schema_contract = {{ {key} = \"evolve\" }}"))
 }

@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
 use super::Context;
 use super::cursor::Gate;
 use super::ids::{RowId, RowIds};
+use super::rejects::Reject;
 use super::rules::Demand;
 use crate::error::{Error, Result};
 use crate::job::{Incremental, Resource, Take};
@@ -63,13 +64,7 @@ pub struct Row {
     undo: Option<Box<Undo>>,
 }
 
-pub(super) type Undo = (Mark, Vec<usize>, Discarded);
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Discarded {
-    pub rows: u64,
-    pub values: u64,
-}
+pub(super) type Undo = (Mark, Vec<usize>, usize);
 
 /// The bookkeeping columns that a table's rows are given.
 #[derive(Default, PartialEq)]
@@ -94,7 +89,8 @@ pub struct Rows<'a> {
     /// Shared with other threads until this chunk changes it.
     pub family: Arc<Family>,
     pub cells: Vec<Cells>,
-    pub discarded: Discarded,
+    pub rejects: Vec<Reject>,
+    pub skipped_by_cursor: u64,
     pub gate: Option<Box<Gate<'a>>>,
     /// The rows depend on what earlier chunks may still add to the schema.
     pub needs_turn: bool,
@@ -117,13 +113,14 @@ pub struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     pub fn new(context: &'a Context<'a>) -> Self {
-        let (family, cells, discarded, scratch, tables, ids, root_id) = Default::default();
+        let (family, cells, rejects, scratch, tables, ids, root_id) = Default::default();
         let (resource, cursor) = (context.task.resource, context.task.cursor);
         Self {
             context,
             family,
             cells,
-            discarded,
+            rejects,
+            skipped_by_cursor: 0,
             gate: resource.incremental.as_ref().map(|keys| Box::new(Gate::new(keys, cursor))),
             needs_turn: false,
             epoch: 1,
@@ -154,7 +151,8 @@ impl<'a> Rows<'a> {
             cells.clear();
             cells.data_type.clone_from(&family.column(id).data_type);
         }
-        (self.discarded, self.needs_turn, self.breach, self.unwanted_since) = Default::default();
+        (self.rejects, self.skipped_by_cursor, self.needs_turn, self.breach, self.unwanted_since) =
+            Default::default();
         self.gate.iter_mut().for_each(|gate| gate.peak = Default::default());
     }
 
@@ -179,17 +177,20 @@ impl<'a> Rows<'a> {
         let undo = self.undo_point(self.gate.is_some());
         let table =
             if self.root.epoch == self.epoch { Some(self.root.id) } else { self.root_table()? };
-        let Some(table) = table else { return Ok(self.discard_row()) };
+        let Some(table) = table else {
+            return Ok(self.discard_row(&self.context.task.resource.table));
+        };
         let (mut row, task) = (self.open(table, 0, undo), self.context.task);
         let Links { root, stamps, .. } = &self.tables[table].links;
         if let Some([id, load_id]) = *root {
             row.id = self.ids.next();
             self.root_id = row.id;
             self.cells[id].push(row.index, Stored::Bytes(&row.id));
-            self.cells[load_id].push(row.index, Stored::Bytes(task.load_id.as_bytes()));
+            self.cells[load_id].push(row.index, Stored::Bytes(task.package.load_id.as_bytes()));
         }
         for &stamp in stamps {
-            self.cells[stamp].push(row.index, Stored::Word(task.now as u64));
+            self.cells[stamp]
+                .push(row.index, Stored::Word(task.package.created_at.timestamp_micros() as u64));
         }
         Ok(Some(row))
     }
@@ -206,7 +207,9 @@ impl<'a> Rows<'a> {
         }
         let undo = self.undo_point(false);
         if table.epoch != self.epoch {
-            let Some(id) = self.prepare_table(&table.name)? else { return Ok(self.discard_row()) };
+            let Some(id) = self.prepare_table(&table.name)? else {
+                return Ok(self.discard_row(&table.name));
+            };
             (table.id, table.epoch) = (id, self.epoch);
         }
         let row = Row { id: self.ids.next(), ..self.open(table.id, position, undo) };
@@ -289,15 +292,7 @@ impl<'a> Rows<'a> {
                 || stamps.contains(id)
                 || *root_id == Some(*id)
         };
-        let of_cell = |&id: &ColumnId| {
-            let (cells, seed) = (&self.cells[id], self.family.seed(id));
-            Some(match cells.value_of(row.index)? {
-                _ if cells.nested.is_some() => hash(&cells.json_of(row.index)?, seed),
-                _ if self.family.inner(id).is_some() => seed,
-                Stored::Word(word) => hash(&word.to_le_bytes(), seed),
-                Stored::Bytes(bytes) => hash(bytes, seed),
-            })
-        };
+        let of_cell = |&id: &ColumnId| self.cell_digest(id, row.index);
         let sum = table
             .columns
             .iter()
@@ -307,22 +302,38 @@ impl<'a> Rows<'a> {
         hash(&(u128::from(sum) << 64 | row.position as u128).to_le_bytes(), table.seed)
     }
 
+    pub(super) fn cell_digest(&self, id: ColumnId, row: usize) -> Option<u64> {
+        let (cells, seed) = (&self.cells[id], self.family.seed(id));
+        Some(match cells.value_of(row)? {
+            _ if cells.nested.is_some() => hash(&cells.json_of(row)?, seed),
+            _ if self.family.inner(id).is_some() => seed,
+            Stored::Word(word) => hash(&word.to_le_bytes(), seed),
+            Stored::Bytes(bytes) => hash(bytes, seed),
+        })
+    }
+
     #[inline(always)]
     fn undo_point(&self, is_needed: bool) -> Option<Box<Undo>> {
         (is_needed || self.context.task.resource.contract.discards_rows()).then(|| {
             let counts = self.tables.iter().map(|table| table.count).collect();
-            Box::new((self.family.mark(), counts, self.discarded))
+            Box::new((self.family.mark(), counts, self.rejects.len()))
         })
     }
 
-    fn discard_row(&mut self) -> Option<Row> {
-        self.discarded.rows += 1;
+    fn discard_row(&mut self, table: &str) -> Option<Row> {
+        let reason = "the table is new".to_owned();
+        self.rejects.push(Reject {
+            table_name: table.to_owned(),
+            kind: "row",
+            reason,
+            ..Reject::default()
+        });
         None
     }
 
     /// Removes a row, the rows below it, and whatever they added to the schema.
     fn take_back(&mut self, row: Row) {
-        let Some((mark, counts, discarded)) = row.undo.map(|undo| *undo) else { return };
+        let Some((mark, counts, rejects)) = row.undo.map(|undo| *undo) else { return };
         if row.is_dropped || self.is_strict || self.gate.as_ref().is_some_and(|gate| gate.is_text())
         {
             self.undo_schema(mark);
@@ -341,8 +352,9 @@ impl<'a> Rows<'a> {
         }
         self.digest_below = row.digest_beside;
         self.breach.take_if(|_| row.table == self.root.id);
-        self.discarded =
-            Discarded { rows: discarded.rows + u64::from(row.is_dropped), ..discarded };
+        let cause = self.rejects.drain(rejects..).next_back().filter(|_| row.is_dropped);
+        self.rejects.extend(cause);
+        self.skipped_by_cursor += u64::from(!row.is_dropped);
     }
 
     pub(super) fn undo_schema(&mut self, mark: Mark) {

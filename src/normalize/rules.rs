@@ -2,14 +2,18 @@
 
 use super::rows::{Row, Rows, Slot};
 use crate::error::{Error, Result};
-use crate::schema::{ColumnType, Stored, TableId};
+use crate::schema::time::{MICROS_PER_SECOND, SECONDS};
+use crate::schema::{ColumnType, Point, Stored, TableId, Value};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Demand {
     Key,
     NotNull,
-    /// Delta reads an empty partition value as null.
-    NotEmpty,
+    Partition,
+    /// A value that goes to a variant would count as null, and another record would win.
+    Order,
+    /// Every value of a column that is not a bool marks a deletion, even one that says no.
+    Marker,
 }
 
 impl Rows<'_> {
@@ -25,11 +29,25 @@ impl Rows<'_> {
             .iter()
             .filter(|stored| stored.name == own.name)
             .flat_map(|stored| &stored.partition_by);
-        demands.extend(partitions.map(|name| (name, Demand::NotEmpty)));
+        demands.extend(partitions.map(|name| (name, Demand::Partition)));
         if own.name == task.resource.table {
             let (write, hints) = (&task.resource.write, &task.resource.hints);
+            let is_meant = |name: &&String| {
+                hints.iter().any(|hint| {
+                    hint.column == **name
+                        && hint.data_type.as_ref().is_some_and(|given| *given != ColumnType::Bool)
+                })
+            };
+            demands.extend(
+                write
+                    .hard_delete
+                    .iter()
+                    .filter(|name| !is_meant(name))
+                    .map(|name| (name, Demand::Marker)),
+            );
+            demands.extend(write.dedup_sort.iter().map(|name| (name, Demand::Order)));
             demands.extend(write.keys().map(|name| (name, Demand::Key)));
-            demands.extend(write.partition_by.iter().map(|name| (name, Demand::NotEmpty)));
+            demands.extend(write.partition_by.iter().map(|name| (name, Demand::Partition)));
             demands.extend(
                 hints
                     .iter()
@@ -50,24 +68,42 @@ impl Rows<'_> {
 
     #[inline(always)]
     fn check(&self, row: &Row, slot: &mut Slot, demand: Demand) -> Result<()> {
-        let id = self.find(row.table, slot).then_some(slot.id);
-        let is_retyped = |id: usize| self.cells[id].data_type != self.family.column(id).data_type;
-        let (problem, hint) = match (id.and_then(|id| self.cells[id].value_of(row.index)), demand) {
-            (Some(Stored::Bytes([])), Demand::NotEmpty) => (
-                "is a partition column, and Delta would read its empty text as null",
-                "make the value null or give it text, or partition by another column",
+        let cells = self.find(row.table, slot).then(|| &self.cells[slot.id]);
+        let value = cells.and_then(|cells| Some((cells.value_of(row.index)?, &cells.data_type)));
+        let is_misfit = || value.is_none() && cells.is_some_and(|cells| row.index < cells.free_row);
+        let (problem, hint) = match (value, demand) {
+            (Some(_), Demand::Key | Demand::NotNull | Demand::Order) => return Ok(()),
+            _ if cells
+                .is_some_and(|cells| cells.data_type != self.family.column(slot.id).data_type) =>
+            {
+                return Ok(());
+            }
+            (Some((value, data_type)), Demand::Partition) if !names_partition(value, data_type) => {
+                (
+                    "is a partition column, which can hold neither empty text nor a value that is out of range",
+                    "make the value null or mend it, or partition by another column",
+                )
+            }
+            (Some((value, data_type)), Demand::Marker) if says_no(value, data_type) => (
+                "is not a bool, so even this value would delete its row",
+                "give the `hard_delete` column data_type = \"bool\"; with any other `data_type`, every value deletes",
             ),
-            (Some(_), _) | (None, Demand::NotEmpty) => return Ok(()),
-            (None, _) if id.is_some_and(is_retyped) => return Ok(()),
-            (None, Demand::NotNull) if self.is_tombstone(row) => return Ok(()),
-            (None, Demand::NotNull) => (
+            (None, Demand::Order | Demand::Marker)
+                if is_misfit()
+                    && (demand == Demand::Order
+                        || cells.is_some_and(|cells| cells.data_type == ColumnType::Bool)) =>
+            {
+                ("decides what a merge does, but its value is of another type", "mend the record")
+            }
+            (None, Demand::NotNull) if !self.is_tombstone(row) => (
                 "is not nullable, but its value is null, missing or of another type",
                 "mend the record, or let the column be nullable",
             ),
             (None, Demand::Key) => (
                 "is a key, but its value is null, missing or of another type",
-                "mend the record; if keys are of several types, give the column data_type = \"text\" before its first load",
+                "check the key's name, or mend the record; keys of several types need data_type = \"text\" before their first load",
             ),
+            _ => return Ok(()),
         };
         let table = &self.family.tables()[row.table].name;
         Err(Error::input(format!("column `{}` of `{table}` {problem}", slot.name)).with_hint(hint))
@@ -88,4 +124,22 @@ impl Rows<'_> {
             })
         })
     }
+}
+
+/// Delta reads empty text as null, and spells only the years 1 to 9999.
+fn names_partition(value: Stored, data_type: &ColumnType) -> bool {
+    match Point::of_stored(value, data_type) {
+        Some(Point::Text(text)) => !text.is_empty(),
+        Some(Point::Date(days)) => SECONDS.contains(&(i64::from(days) * 86_400)),
+        Some(Point::Time(micros)) => SECONDS.contains(&micros.div_euclid(MICROS_PER_SECOND)),
+        other => other.is_some() || !matches!(data_type, ColumnType::Float | ColumnType::Double),
+    }
+}
+
+fn says_no(value: Stored, data_type: &ColumnType) -> bool {
+    let text = Point::of_stored(value, data_type).map(|point| point.to_text());
+    text.is_some_and(|text| {
+        text.is_empty()
+            || Value::Text(&text).fit(&ColumnType::Bool, &mut Vec::new()) == Some(Stored::Word(0))
+    })
 }

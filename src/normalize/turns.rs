@@ -31,9 +31,9 @@ struct State {
 }
 
 pub enum Ending<'a> {
-    Done(Arc<Family>, Box<Chunks<'a>>),
-    /// The schema that the pass reached, and how much it read.
-    Retyped(Arc<Family>, u64),
+    Done(Box<Chunks<'a>>),
+    /// With how much the pass read.
+    Retyped(u64),
 }
 
 pub enum Verdict {
@@ -114,15 +114,16 @@ impl<'a> Turns<'a> {
         self.moved.notify_all();
     }
 
-    pub fn end(self) -> Result<Ending<'a>> {
+    /// Also gives the schema that the pass reached.
+    pub fn end(self) -> (Result<Ending<'a>>, Arc<Family>) {
         let (chunks, _) = self.reader.into_inner().unwrap_or_else(PoisonError::into_inner);
-        match self.state.into_inner().unwrap_or_else(PoisonError::into_inner) {
-            State { failure: Some(error), .. } => Err(error),
-            State { is_spoilt: true, family, finished_bytes, .. } => {
-                Ok(Ending::Retyped(family, finished_bytes))
-            }
-            State { family, .. } => Ok(Ending::Done(family, Box::new(chunks))),
-        }
+        let state = self.state.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let ending = if state.is_spoilt {
+            Ending::Retyped(state.finished_bytes)
+        } else {
+            Ending::Done(Box::new(chunks))
+        };
+        (state.failure.map_or(Ok(ending), Err), state.family)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::Context;
 use super::arrow::ArrowWalker;
 use super::csv::CsvWalker;
 use super::cursor::Peak;
 use super::json::JsonWalker;
-use super::rows::{Discarded, Rows};
+use super::rejects::RejectFile;
+use super::rows::Rows;
 use super::turns::{Turns, Verdict};
+use super::{Context, LeftOut};
 use crate::error::{Error, Result, guarded};
 use crate::format::parquet::{RowGroup, damaged};
 use crate::format::{Chunk, Fault, Records, as_decoded};
@@ -22,7 +23,8 @@ const MEMORY_BYTES: usize = 48 << 20;
 #[derive(Default)]
 pub struct Tally {
     pub tables: Vec<Written>,
-    pub discarded: Discarded,
+    pub left_out: LeftOut,
+    pub rejects: RejectFile,
     pub peak: Peak,
 }
 
@@ -97,9 +99,10 @@ impl<'t, 'a> Worker<'t, 'a> {
     fn row_group(&mut self, chunk: &Chunk, group: &RowGroup) -> Result<()> {
         let at_start = |error| Fault { at: 0, error };
         let name = &self.rows.context.task.inputs[chunk.input].name;
+        let blame = |error: Error| error.in_input(chunk.input).at(name);
         let mut walker = match ArrowWalker::new(&self.rows, group.schema()) {
             Ok(walker) => walker,
-            Err(error) => return self.fail_in_turn(error.at(name)),
+            Err(error) => return self.fail_in_turn(blame(error)),
         };
         let Some(plan) =
             self.step(chunk, 0, |rows| walker.copy_plan(rows, group).map_err(at_start))?
@@ -109,12 +112,12 @@ impl<'t, 'a> Worker<'t, 'a> {
         if let Some((table, sources)) = plan {
             return match decoded(|| group.verify()) {
                 Ok(()) => self.copy(table, &sources, group),
-                Err(error) => self.fail_in_turn(error.at(name)),
+                Err(error) => self.fail_in_turn(blame(error)),
             };
         }
         let mut batches = match decoded(|| group.batches()) {
             Ok(batches) => batches,
-            Err(error) => return self.fail_in_turn(error.at(name)),
+            Err(error) => return self.fail_in_turn(blame(error)),
         };
         let mut done = 0;
         loop {
@@ -125,7 +128,7 @@ impl<'t, 'a> Worker<'t, 'a> {
             let batch = match batch {
                 Ok(Some(batch)) => batch,
                 Ok(None) => return Ok(()),
-                Err(error) => return self.fail_in_turn(error.at(name)),
+                Err(error) => return self.fail_in_turn(blame(error)),
             };
             if self.step(chunk, done, |rows| walker.batch(rows, &batch))?.is_none() {
                 return Ok(());
@@ -177,13 +180,14 @@ impl<'t, 'a> Worker<'t, 'a> {
             }
             let task = self.rows.context.task;
             let parsed = parsed.map_err(|Fault { at, error }| {
-                error.at(task.inputs[chunk.input]
+                error.in_input(chunk.input).at(task.inputs[chunk.input]
                     .place(chunk.offset + (skipped + at) as u64, task.resource))
             })?;
             if has_changed {
                 self.turns.publish(self.rows.family.clone(), oldest_retyped.is_some());
             }
             if self.turns.is_sound() {
+                self.keep_rejects(chunk, skipped)?;
                 self.write()?;
             }
             return Ok(Some(parsed));
@@ -201,10 +205,26 @@ impl<'t, 'a> Worker<'t, 'a> {
         }
     }
 
+    fn keep_rejects(&mut self, chunk: &Chunk, skipped: usize) -> Result<()> {
+        let (task, left_out) = (self.rows.context.task, &mut self.tally.left_out);
+        let lines = chunk.lines_at(
+            self.rows.rejects.iter().map(|reject| skipped + reject.line.unwrap_or(0) as usize),
+        );
+        for (mut reject, line) in self.rows.rejects.drain(..).zip(lines) {
+            (reject.file, reject.line) = (task.inputs[chunk.input].name.clone(), Some(line));
+            *if reject.kind == "row" {
+                &mut left_out.discarded_rows
+            } else {
+                &mut left_out.discarded_values
+            } += 1;
+            self.tally.rejects.add(&reject, task)?;
+        }
+        Ok(())
+    }
+
     fn write(&mut self) -> Result<()> {
         let family = self.rows.family.clone();
-        self.tally.discarded.rows += self.rows.discarded.rows;
-        self.tally.discarded.values += self.rows.discarded.values;
+        self.tally.left_out.skipped_by_cursor += self.rows.skipped_by_cursor;
         if let Some(gate) = &mut self.rows.gate {
             self.tally.peak.absorb(std::mem::take(&mut gate.peak))?;
         }
@@ -242,7 +262,9 @@ impl<'t, 'a> Worker<'t, 'a> {
             !task.resource.write.is_selective() && task.resource.write.partition_by.is_empty();
         let layout = if is_final { Layout::LASTING } else { Layout::REWRITABLE };
         let added = family.tables().iter().skip(self.writers.len());
-        self.writers.extend(added.map(|table| TableWriter::new(folder.join(&table.name), layout)));
+        self.writers.extend(
+            added.map(|table| TableWriter::new(folder.join(&table.name), task.package, layout)),
+        );
         self.writers[table].set_columns(family.columns_of(table))?;
         Ok(true)
     }

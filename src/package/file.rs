@@ -51,8 +51,8 @@ pub fn writer_of<W: std::io::Write + Send>(
 }
 
 impl OpenFile {
-    pub fn create(folder: &Path, columns: Vec<Column>) -> Result<Self> {
-        let name = format!("part-{}.snappy.parquet", uuid::Uuid::now_v7());
+    pub fn create(folder: &Path, prefix: &str, columns: Vec<Column>) -> Result<Self> {
+        let name = format!("{prefix}{}.snappy.parquet", uuid::Uuid::now_v7().simple());
         std::fs::create_dir_all(folder).at(folder.display())?;
         let file = File::create_new(folder.join(&name)).at(folder.display())?;
         Ok(Self {

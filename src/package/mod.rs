@@ -32,20 +32,48 @@ pub struct Package {
     pub number: u64,
     pub load_id: String,
     pub created_at: DateTime<Utc>,
+    pub purpose: Purpose,
     pub source: String,
     pub resources: Vec<ResourceLoad>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// Why a package was sealed. All but the first are a user's decisions.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Purpose {
+    Load,
+    /// It carries over the state of the job's former name.
+    Adopt {
+        former: String,
+    },
+    Rewind,
+    /// These root tables of an earlier package are undone, and its others are loaded.
+    Fail {
+        of: u64,
+        tables: Vec<String>,
+        cause: Option<String>,
+    },
+    /// It holds tables that were given up on.
+    Retry {
+        of: u64,
+    },
+    /// An earlier package is undone, and this one takes the state back.
+    Abort {
+        of: u64,
+    },
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ResourceLoad {
     /// The name of its root table.
     pub name: String,
     pub glob: String,
     pub write: WriteRules,
-    /// Its table was deleted, so its ledger and cursor are forgotten.
+    /// All that was known of the resource is forgotten first.
     pub starts_over: bool,
     pub ledger_name: String,
     pub ledger: LedgerChanges,
+    pub forgets_cursor: bool,
     /// Set if the package moves it.
     pub cursor: Option<Cursor>,
     /// In the order of their commits: children before their parents.
@@ -95,6 +123,20 @@ impl Package {
         }
     }
 
+    /// The number of the package whose rows this one loads.
+    pub fn subject(&self) -> u64 {
+        if let Purpose::Fail { of, .. } = self.purpose { of } else { self.number }
+    }
+
+    /// Starts the name of every file that is written under this number, on any host.
+    pub fn file_prefix(&self) -> String {
+        format!("part-{:016x}-{}-", xxhash_rust::xxh3::xxh3_64(self.job.as_bytes()), self.number)
+    }
+
+    pub fn resource(&self, name: &str) -> Option<&ResourceLoad> {
+        self.resources.iter().find(|resource| resource.name == name)
+    }
+
     pub fn tables(&self) -> impl Iterator<Item = &TableLoad> {
         self.resources.iter().flat_map(|resource| &resource.tables)
     }
@@ -104,22 +146,30 @@ impl Package {
     }
 }
 
+impl Purpose {
+    pub fn undoes(&self) -> Option<u64> {
+        if let Self::Fail { of, .. } | Self::Abort { of } = self { Some(*of) } else { None }
+    }
+
+    pub fn undoes_table(&self, root: &str) -> bool {
+        match self {
+            Self::Fail { tables, .. } => tables.iter().any(|table| table == root),
+            other => other.undoes().is_some(),
+        }
+    }
+}
+
 impl ResourceLoad {
     /// With nothing in it yet.
     pub fn of(resource: &Resource) -> Self {
-        let (ledger, cursor, tables) = Default::default();
         let (name, glob, write) =
             (resource.table.clone(), resource.glob.clone(), resource.write.clone());
-        Self {
-            name,
-            glob,
-            write,
-            starts_over: false,
-            ledger_name: resource.ledger_name(),
-            ledger,
-            cursor,
-            tables,
-        }
+        Self { name, glob, write, ledger_name: resource.ledger_name(), ..Self::default() }
+    }
+
+    pub fn emptied(&self) -> Self {
+        let (name, glob, write) = (self.name.clone(), self.glob.clone(), self.write.clone());
+        Self { name, glob, write, ledger_name: self.ledger_name.clone(), ..Self::default() }
     }
 }
 

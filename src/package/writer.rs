@@ -17,7 +17,7 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::encoder::{Encoder, Scratch};
 use super::file::{OpenFile, Sink, parquet_schema, writer_of};
-use super::{Cells, DataFile};
+use super::{Cells, DataFile, Package};
 use crate::error::{Error, Result};
 use crate::schema::{Column, ColumnType, conform};
 
@@ -49,6 +49,7 @@ pub enum Source<'a> {
 
 pub struct TableWriter {
     folder: PathBuf,
+    prefix: String,
     layout: Layout,
     columns: Vec<Column>,
     /// The open row group.
@@ -66,9 +67,19 @@ enum Pending {
 }
 
 impl TableWriter {
-    pub fn new(folder: PathBuf, layout: Layout) -> Self {
+    pub fn new(folder: PathBuf, package: &Package, layout: Layout) -> Self {
         let (columns, pending, closed, scratch) = Default::default();
-        Self { folder, layout, columns, pending, rows: 0, file: None, closed, scratch }
+        Self {
+            folder,
+            prefix: package.file_prefix(),
+            layout,
+            columns,
+            pending,
+            rows: 0,
+            file: None,
+            closed,
+            scratch,
+        }
     }
 
     /// Columns are only ever added, or gain fields. Rows that are here read null in those.
@@ -162,7 +173,11 @@ impl TableWriter {
         self.closed.extend(self.file.take_if(is_done).map(OpenFile::close).transpose()?);
         let file = match &mut self.file {
             Some(file) => file,
-            None => self.file.insert(OpenFile::create(&self.folder, self.columns.clone())?),
+            None => self.file.insert(OpenFile::create(
+                &self.folder,
+                &self.prefix,
+                self.columns.clone(),
+            )?),
         };
         let size_before = file.writer.bytes_written();
         let mut group = file.writer.next_row_group()?;

@@ -1,16 +1,18 @@
 //! Reads each resource's new input into a staged package.
 
 use chrono::Utc;
+use tempfile::TempPath;
 
+use super::checks::check_columns;
 use super::{CursorReport, Interval, ResourceReport, Run, TableReport};
-use crate::destination::{Destination, Seals, StoredTable};
+use crate::destination::{Destination, StoredTable};
 use crate::error::{Error, Kind, Result};
-use crate::job::{Job, Resource, WriteRules};
-use crate::normalize::{Task, normalize};
+use crate::format::Input;
+use crate::job::{Job, OnBadFile, Resource, WriteRules};
+use crate::normalize::{Normalized, Reject, RejectFile, Task, normalize};
 use crate::package::{Cursor, Package, ResourceLoad, TableLoad};
-use crate::schema::{ColumnType, is_within};
+use crate::schema::is_within;
 use crate::source::Plan;
-use crate::state::Status;
 
 /// A resource's tables in the destination, and the names under it that are other root tables.
 pub fn stored_family(
@@ -42,40 +44,43 @@ pub fn stored_family(
     Ok((family, other_roots))
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
     /// Fills the package, and says whether there is anything to seal.
     pub(super) fn extract(&mut self, package: &mut Package) -> Result<bool> {
-        let job = self.job;
-        let plan = |resource: &Resource| {
-            let starts_over = self.is_deleted(resource)?;
-            let ledger = if starts_over { String::new() } else { resource.ledger_name() };
-            Ok((
-                self.source.plan(resource, &self.pipeline.ledger(&ledger), self.options.plan)?,
-                starts_over,
-            ))
-        };
-        let (plans, starts_over): (Vec<Box<dyn Plan>>, Vec<bool>) =
-            job.resources.iter().map(plan).collect::<Result<_>>()?;
-        self.report.is_waiting = plans.iter().any(|plan| plan.is_waiting());
+        let mut plans = Vec::new();
+        for resource in &self.job.resources {
+            let (mut resource, mut ledger) = (resource.clone(), resource.ledger_name());
+            if self.refreshes(&resource) {
+                self.check_not_shared(&resource)?;
+                (resource.write.starts_empty, ledger) = (true, String::new());
+            } else if !resource.write.replaces_all() {
+                self.check_not_dropped(&resource.table)?;
+            }
+            plans.push((
+                self.source.plan(&resource, &self.pipeline.ledger(&ledger), self.options.plan)?,
+                resource,
+            ));
+        }
+        self.report.is_waiting = plans.iter().any(|(plan, _)| plan.is_waiting());
         self.report.resources.clear();
-        let mut notes = Vec::new();
-        for ((resource, plan), starts_over) in job.resources.iter().zip(&plans).zip(starts_over) {
-            let starts_over = starts_over && plan.is_due();
-            notes.extend(starts_over.then(|| {
-                format!("{}: the table was deleted, so every file is loaded again", resource.table)
-            }));
-            notes.extend_from_slice(plan.notes());
-            let load = match plan.is_due() {
-                true => self.read(resource, plan.as_ref(), package, &mut notes)?,
+        let mut asides = Asides::default();
+        for (plan, resource) in &mut plans {
+            asides.notes.extend_from_slice(plan.notes());
+            package.resources.push(match plan.is_due() {
+                true => self.read(resource, plan.as_mut(), package, &mut asides)?,
                 false => ResourceLoad {
                     ledger: plan.ledger_changes(Vec::new()),
                     ..ResourceLoad::of(resource)
                 },
-            };
-            package.resources.push(ResourceLoad { starts_over, ..load });
+            });
         }
-        self.report.add_notes(notes);
-        Ok(plans.iter().any(|plan| plan.is_due() || plan.has_decisions()) || {
+        self.report.add_notes(asides.notes);
+        if !asides.rejects.is_empty() {
+            package
+                .resources
+                .push(self.load_of_rejects(asides.rejects.iter().map(AsRef::as_ref), package)?);
+        }
+        Ok(plans.iter().any(|(plan, _)| plan.is_due() || plan.has_decisions()) || {
             for resource in package.resources.iter().filter(|_| !self.options.dry_run) {
                 self.pipeline.update_ledger(&resource.ledger_name, &resource.ledger)?;
             }
@@ -83,34 +88,37 @@ impl Run<'_> {
         })
     }
 
-    /// Whether someone has removed the table that the resource made.
-    fn is_deleted(&self, resource: &Resource) -> Result<bool> {
-        if !self.pipeline.has_made_table(&resource.table)?
-            || self.destination.table(&resource.table, &self.job.name)?.is_some()
-        {
-            return Ok(false);
-        }
-        // In a dry run, the package that makes the table may still be waiting.
-        let is_pending =
-            self.pipeline.last_sealed()?.is_some_and(|last| last.status == Status::Sealed);
-        match stored_family(self.destination.as_ref(), self.job, resource)?.0.first() {
-            Some(child) if !is_pending => Err(Error::system(format!(
-                "`{}` was deleted, but its child table `{}` is still there",
-                resource.table, child.schema.name
-            ))
-            .with_hint(
-                "restore the table, or delete its child tables too to load everything again",
-            )),
-            _ => Ok(!is_pending),
+    /// For a resource with no stored table and no cursor, and with no files written.
+    pub(super) fn task<'t>(
+        &self,
+        resource: &'t Resource,
+        inputs: &'t [Input],
+        package: &'t Package,
+    ) -> Task<'t>
+    where
+        'a: 't,
+    {
+        let (tuning, progress) = (self.options.tuning, self.progress);
+        Task {
+            resource,
+            inputs,
+            package,
+            stored: &[],
+            other_roots: &[],
+            cursor: None,
+            folder: None,
+            is_normalized: false,
+            tuning,
+            progress,
         }
     }
 
     fn read(
         &mut self,
         resource: &Resource,
-        plan: &dyn Plan,
+        plan: &mut dyn Plan,
         package: &Package,
-        notes: &mut Vec<String>,
+        asides: &mut Asides,
     ) -> Result<ResourceLoad> {
         let started = Utc::now();
         let (stored, other_roots) = stored_family(self.destination.as_ref(), self.job, resource)?;
@@ -122,40 +130,61 @@ impl Run<'_> {
         let (cursor, is_from_table) = self.cursor(resource, &stored, package)?;
         let schemas: Vec<_> = stored.iter().map(|table| table.schema.clone()).collect();
         let folder = self.folder_of(package);
-        let normalized = normalize(&Task {
-            resource,
-            inputs: plan.inputs(),
+        let folder = (!self.options.dry_run).then_some(folder.as_path());
+        let task = Task {
             stored: &schemas,
             other_roots: &other_roots,
-            load_id: &package.load_id,
-            folder: (!self.options.dry_run).then_some(&folder),
-            is_normalized: false,
-            now: package.created_at.timestamp_micros(),
             cursor: cursor.as_ref(),
-            tuning: self.options.tuning,
-            progress: self.progress,
-        });
-        self.report.resources.push(ResourceReport::new(
-            &resource.table,
-            plan.inputs(),
-            Interval::since(started),
-        ));
-        // A file that is cut short may only be half written.
-        plan.confirm(normalized.is_ok())?;
-        let normalized = normalized?;
-        notes.extend(normalized.notes);
-        let write = normalized.write;
-        let has_rows = normalized.tables.iter().any(|(_, rows)| *rows > 0);
-        let touches_all = write.is_snapshot() || write.is_selective() && has_rows;
+            folder,
+            ..self.task(resource, &[], package)
+        };
+        let mut report =
+            ResourceReport::new(&resource.table, plan.inputs(), Interval::since(started));
+        let mut normalized = read_good_inputs(&task, plan, asides, &mut report);
+        report.time = Interval::since(started);
+        if let Ok(normalized) = &mut normalized {
+            report.cursor = normalized.cursor.as_ref().map(|moved| CursorReport {
+                column: moved.column.clone(),
+                from: cursor.as_ref().map(|cursor| cursor.value.clone()),
+                to: moved.value.clone(),
+            });
+            report.left_out = normalized.left_out;
+            asides.notes.append(&mut normalized.notes);
+            asides.rejects.append(&mut normalized.rejects);
+        }
+        self.report.resources.push(report);
+        let Normalized { tables, write, cursor: moved, digests, .. } = normalized?;
+        let tables = self.tables_to_write(tables, &stored, &write, &resource.table)?;
+        if write.is_selective() && tables.len() > 1 && !self.options.dry_run {
+            self.destination.seals().take_ownership(&resource.table, &self.job.name, None)?;
+            self.check_owner(resource)?;
+        }
+        let (ledger, cursor) =
+            (plan.ledger_changes(digests), moved.or(cursor.filter(|_| is_from_table)));
+        Ok(ResourceLoad {
+            starts_over: write.starts_empty,
+            write,
+            ledger,
+            cursor,
+            tables,
+            ..ResourceLoad::of(resource)
+        })
+    }
+
+    fn tables_to_write(
+        &mut self,
+        family: Vec<(TableLoad, u64)>,
+        stored: &[StoredTable],
+        write: &WriteRules,
+        root: &str,
+    ) -> Result<Vec<TableLoad>> {
+        let touches_all =
+            write.is_snapshot() || write.is_selective() && family.iter().any(|(_, rows)| *rows > 0);
         let mut tables = Vec::new();
-        for (table, rows) in normalized.tables {
+        for (table, rows) in family {
             let stored = stored.iter().find(|stored| stored.schema.name == table.name);
             if rows > 0 || stored.is_some() && touches_all {
-                check_columns(
-                    &table,
-                    stored,
-                    Some(&write).filter(|_| table.name == resource.table),
-                )?;
+                check_columns(&table, stored, Some(write).filter(|_| table.name == root))?;
                 if self.options.dry_run {
                     let url = self.destination.url(&table.name)?;
                     self.report.tables.push(TableReport::foreseen(
@@ -169,23 +198,7 @@ impl Run<'_> {
                 tables.push(table);
             }
         }
-        if write.is_selective() && tables.len() > 1 && !self.options.dry_run {
-            self.destination.seals().take_ownership(&resource.table, &self.job.name, None)?;
-            self.check_owner(resource)?;
-        }
-        if let (Some(report), Some(moved)) = (self.report.resources.last_mut(), &normalized.cursor)
-        {
-            report.cursor = Some(CursorReport {
-                column: moved.column.clone(),
-                from: cursor.as_ref().map(|cursor| cursor.value.clone()),
-                to: moved.value.clone(),
-            });
-        }
-        let (ledger, cursor) = (
-            plan.ledger_changes(normalized.digests),
-            normalized.cursor.or(cursor.filter(|_| is_from_table)),
-        );
-        Ok(ResourceLoad { write, ledger, cursor, tables, ..ResourceLoad::of(resource) })
+        Ok(tables)
     }
 
     /// Where an incremental resource starts, and whether its table said so.
@@ -199,11 +212,14 @@ impl Run<'_> {
         else {
             return Ok((None, false));
         };
+        if resource.write.starts_empty {
+            return Ok((None, false));
+        }
         let root = stored.iter().find(|table| table.schema.name == resource.table);
         let saved = self
             .pipeline
             .cursor(&resource.table)?
-            .filter(|cursor| root.is_some() && cursor.column == keys.cursor_path);
+            .filter(|cursor| cursor.column == keys.cursor_path);
         let Some(root) = root.filter(|_| saved.is_none() && keys.start_from_table) else {
             return Ok((saved, false));
         };
@@ -225,99 +241,59 @@ impl Run<'_> {
             true,
         ))
     }
-
-    /// Tables commit one by one, so two jobs that merged into one family could leave orphans.
-    fn check_owner(&self, resource: &Resource) -> Result<()> {
-        let Some(owner) = self
-            .destination
-            .seals()
-            .owner(&resource.table)?
-            .filter(|owner| *owner != self.job.name)
-        else {
-            return Ok(());
-        };
-        Err(Error::input(format!("job `{owner}` merges into `{}` and its child tables, so no other job may write to them", resource.table))
-            .with_hint(format!("load into another table; or, if `{owner}` is retired, delete {} in the dataset", Seals::owner_path(&resource.table))))
-    }
-
-    /// A table that has this package's number already would pass over the package.
-    fn check_sealed(&self, table: &StoredTable, package: &Package) -> Result<()> {
-        if table.last_package < Some(package.number) {
-            return Ok(());
-        }
-        if self.destination.seals().read(&package.job, package.number)?.is_some() {
-            return Err(Error::new(
-                Kind::Raced,
-                "another copy of this job keeps sealing packages first",
-            ));
-        }
-        Err(Error::system(format!(
-            "`{}` holds rows of this job, but the record of which files they came from is gone",
-            table.schema.name
-        ))
-        .with_hint(format!("restore _freshet/{} in the dataset, or remove the job's tables to load everything again", package.job)))
-    }
 }
 
-/// Finds before the seal what would keep a table from taking its rows. `rules` is for a root table.
-fn check_columns(
-    table: &TableLoad,
-    stored: Option<&StoredTable>,
-    rules: Option<&WriteRules>,
-) -> Result<()> {
-    use ColumnType::{Binary, Double, Float, Json, Nested};
-    let refuse = |problem: String, hint: &str| {
-        Err(Error::input(problem).at(format!("table `{}`", table.name)).with_hint(hint))
-    };
-    let type_of = |name: &String| {
-        table.columns.iter().find(|column| column.name == *name).map(|column| &column.data_type)
-    };
-    let (wanted, actual) = (
-        rules.map_or(&[][..], |rules| &rules.partition_by),
-        stored.map(|stored| &stored.schema.partition_by[..]),
-    );
-    let partition_by = if wanted.is_empty() { actual.unwrap_or_default() } else { wanted };
-    if actual.is_some_and(|actual| actual != partition_by)
-        && !rules.is_some_and(WriteRules::replaces_all)
-    {
-        let problem = format!(
-            "it is partitioned by {:?}, and `partition_by` says {wanted:?}",
-            actual.unwrap_or_default()
-        );
-        return refuse(
-            problem,
-            "drop `partition_by` to follow the table, or lay the table out anew with one run of `replace`",
-        );
-    }
-    for name in partition_by {
-        match type_of(name) {
-            None => {
-                return refuse(
-                    format!("the partition column `{name}` has no value yet"),
-                    "check its name, or give it a `data_type`",
-                );
-            }
-            Some(unfit @ (Binary | Float | Double | Json | Nested(_))) => {
-                return refuse(
-                    format!("the partition column `{name}` is {unfit}"),
-                    "partition by text, integers, decimals, dates, timestamps or booleans",
-                );
-            }
-            Some(_) => {}
+/// What reading gives besides the tables.
+#[derive(Default)]
+struct Asides {
+    notes: Vec<String>,
+    rejects: Vec<TempPath>,
+}
+
+/// Sets bad files aside if the job says so, and reads the others.
+fn read_good_inputs(
+    task: &Task,
+    plan: &mut dyn Plan,
+    asides: &mut Asides,
+    report: &mut ResourceReport,
+) -> Result<Normalized> {
+    let may_skip =
+        task.resource.on_bad_file == OnBadFile::Skip && !task.resource.write.is_snapshot();
+    let bad_input = |error: &Error| error.input.filter(|_| may_skip && error.kind == Kind::Input);
+    loop {
+        let outcome = normalize(&Task { inputs: plan.inputs(), ..*task });
+        // A file that is cut short may only be half written.
+        plan.confirm(outcome.is_ok())?;
+        let Some((first, error)) =
+            outcome.as_ref().err().and_then(|error| Some((bad_input(error)?, error)))
+        else {
+            return outcome;
+        };
+        // Trying the rest one by one now saves starting over for each bad one.
+        let alone = |index: usize| {
+            normalize(&Task { inputs: &plan.inputs()[index..=index], folder: None, ..*task }).err()
+        };
+        let others = (first + 1..plan.inputs().len()).filter_map(|index| {
+            Some((index, alone(index).filter(|error| bad_input(error).is_some())?))
+        });
+        let (bad, mut rejects): (Vec<_>, _) =
+            ([(first, error.clone())].into_iter().chain(others).collect(), RejectFile::default());
+        for (index, error) in &bad {
+            let file = plan.inputs()[*index].name.clone();
+            asides.notes.push(format!("set aside until it changes: {}", error.cause));
+            report.bad_files.push(file.clone());
+            rejects.add(
+                &Reject {
+                    table_name: task.resource.table.clone(),
+                    kind: "file",
+                    reason: error.cause.clone(),
+                    file,
+                    ..Reject::default()
+                },
+                task,
+            )?;
         }
+        asides.rejects.extend(rejects.finish()?);
+        bad.iter().rev().for_each(|(index, _)| plan.set_aside(*index));
     }
-    let ordered = rules.into_iter().flat_map(|rules| rules.range.iter().chain(&rules.dedup_sort));
-    if let Some(name) = ordered.into_iter().find(|name| matches!(type_of(name), Some(Nested(_)))) {
-        return refuse(
-            format!("`{name}` is nested, so its values have no order"),
-            "name a column of plain values",
-        );
-    }
-    if table.columns.len() == partition_by.len() {
-        return refuse(
-            "no column has a type or a value, other than a partition column".to_owned(),
-            "check `include` and `exclude`",
-        );
-    }
-    Ok(())
 }

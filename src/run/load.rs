@@ -4,15 +4,15 @@ use std::borrow::Cow;
 
 use chrono::Utc;
 
-use super::{Interval, Run, TableReport, failpoint};
+use super::{Interval, Run, TableReport};
 use crate::destination::Workshop;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::faults::failpoint;
 use crate::format::Input;
-use crate::job::{Format, Hint, Resource, ResourceKeys};
+use crate::job::{Format, Hint, Resource};
 use crate::normalize::{Task, Tuning, normalize};
-use crate::package::{Package, TableLoad};
+use crate::package::{Package, Purpose, ResourceLoad, TableLoad};
 use crate::schema::{ColumnType, TableSchema};
-use crate::storage::remove_folder;
 
 impl Run<'_> {
     /// False if another copy of the job took the number, in which case the package is gone.
@@ -25,10 +25,7 @@ impl Run<'_> {
             failpoint("uploaded");
             self.destination.seals().claim(package)
         };
-        let is_sealed = claim().map_err(|error| {
-            error
-                .with_outcome("The rows are kept in the state folder, and the next run loads them.")
-        })?;
+        let is_sealed = claim().map_err(|error| self.record_attempt(package, error))?;
         failpoint("sealed");
         match is_sealed {
             true => self.pipeline.mark_sealed(package)?,
@@ -40,23 +37,39 @@ impl Run<'_> {
     pub(super) fn discard(&self, package: &Package) -> Result<()> {
         package.tables().try_for_each(|table| self.destination.discard(table))?;
         self.pipeline.forget_staged()?;
-        remove_folder(&self.folder_of(package))
+        self.tidy()
     }
 
     pub(super) fn load(&mut self, package: &Package) -> Result<()> {
-        self.commit_tables(package).map_err(|error| {
-            error.with_outcome(format!(
-                "Package {} is sealed, and the next run finishes it before it reads anything new.",
-                package.number
-            ))
-        })?;
+        failpoint("mirrored");
+        self.apply(package).map_err(|error| self.record_attempt(package, error))?;
         self.pipeline.mark_loaded()?;
-        remove_folder(&self.folder_of(package))
+        failpoint("loaded");
+        if self.follows_crash && package.purpose == Purpose::Load {
+            // The rows are in, and a vacuum finds whatever this misses.
+            let _ =
+                package.tables().try_for_each(|table| self.destination.sweep(package, &table.name));
+        }
+        self.tidy()
+    }
+
+    fn apply(&mut self, package: &Package) -> Result<()> {
+        let Some(of) = package.purpose.undoes() else { return self.commit_tables(package) };
+        let gone = || Error::system(format!("the seal of package {of} is gone"));
+        let mut subject = self.destination.seals().read(&package.job, of)?.ok_or_else(gone)?;
+        let is_undone = |resource: &mut ResourceLoad| package.purpose.undoes_table(&resource.name);
+        for resource in subject.resources.extract_if(.., is_undone).collect::<Vec<_>>() {
+            self.undo(&subject, &resource, false)?;
+        }
+        self.commit_tables(&subject)
     }
 
     fn commit_tables(&mut self, package: &Package) -> Result<()> {
         let workshop = self.workshop(package);
-        for sealed in &package.resources {
+        for sealed in package.resources.iter().filter(|resource| !resource.tables.is_empty()) {
+            if self.follows_crash && !sealed.write.replaces_all() {
+                self.check_not_dropped(&sealed.name)?;
+            }
             let (mut resource, mut started) = (Cow::Borrowed(sealed), Utc::now());
             loop {
                 let mut on_commit = |table: &TableLoad, commit| {
@@ -70,7 +83,11 @@ impl Run<'_> {
                         time,
                     ));
                     started = time.ended_at;
-                    failpoint("committed");
+                    failpoint(if table.name == sealed.name {
+                        "root_committed"
+                    } else {
+                        "child_committed"
+                    });
                     Ok(())
                 };
                 let Some(stored) =
@@ -102,11 +119,6 @@ impl Run<'_> {
         table: &TableLoad,
         mut stored: TableSchema,
     ) -> Result<TableLoad> {
-        let mut resource = Resource::new(
-            "refit",
-            ResourceKeys { glob: Some("*".to_owned()), ..Default::default() },
-        )?;
-        resource.table.clone_from(&table.name);
         // Parquet gives JSON back as text, so those columns pass as text and get their type again.
         let is_json = |name: &str| {
             table.columns.iter().any(|own| own.name == name && own.data_type == ColumnType::Json)
@@ -124,13 +136,14 @@ impl Run<'_> {
         let as_read = |data_type: &ColumnType| {
             Some(ColumnType::from_arrow(&data_type.to_arrow(), &str::to_owned))
         };
-        resource.hints = missing
+        let hints = missing
             .map(|own| Hint {
                 column: own.name.clone(),
                 data_type: as_read(&own.data_type),
                 nullable: true,
             })
             .collect();
+        let resource = Resource::internal(&table.name, hints)?;
         let mut inputs = Vec::new();
         for file in &table.files {
             let path = self.destination.fetch(&table.name, file)?;
@@ -143,19 +156,15 @@ impl Run<'_> {
             });
         }
         let folder = self.folder_of(package).join("_freshet_refit");
+        // One thread keeps the rows in their order.
+        let (stored, tuning) = (&[stored], Tuning { threads: 1, ..self.options.tuning });
+        let task = self.task(&resource, &inputs, package);
         let normalized = normalize(&Task {
-            resource: &resource,
-            inputs: &inputs,
-            stored: &[stored],
-            other_roots: &[],
-            load_id: &package.load_id,
+            stored,
+            tuning,
             folder: Some(&folder),
             is_normalized: true,
-            now: 0,
-            cursor: None,
-            // One thread keeps the rows in their order.
-            tuning: Tuning { threads: 1, ..self.options.tuning },
-            progress: self.progress,
+            ..task
         })?;
         let mut refitted =
             normalized.tables.into_iter().next().map_or_else(|| table.clone(), |(table, _)| table);

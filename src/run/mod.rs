@@ -1,35 +1,42 @@
 //! One run of a job: recover, extract, seal, load. Start at [`run`].
 //!
 //! Until its package is sealed a run has changed nothing. Once it is sealed it will be loaded,
-//! by this run or the next, on any host. This is the one place that decides to retry or stop.
+//! by this run or the next, on any host.
 
+mod attempts;
+mod checks;
 mod extract;
+mod history;
 mod load;
+mod packages;
 mod recover;
+mod rejects;
 mod rename;
 mod report;
+mod rewind;
+mod tidy;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use chrono::Utc;
 
 pub use extract::stored_family;
+pub use packages::{PackageReport, Standing};
 pub use report::{
     Cause, ColumnReport, CursorReport, Interval, Report, ResourceReport, RunStatus, TableReport,
 };
+pub use rewind::{ResourceState, Rewind};
 
 use crate::destination::{self, Destination};
 use crate::error::{Error, Kind, Result, guarded};
-use crate::job::Job;
+use crate::faults::failpoint;
+use crate::job::{Job, Resource};
 use crate::normalize::{Progress, Tuning};
-use crate::package::{FORMAT_VERSION, Package, ResourceLoad};
+use crate::package::{FORMAT_VERSION, Package, Purpose, ResourceLoad};
 use crate::source::{self, PlanOptions, Source};
 use crate::state::{JobLock, Pipeline, State};
-
-const MAX_RESTARTS: usize = 6;
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -37,11 +44,13 @@ pub struct Options {
     pub dry_run: bool,
     /// The job's former name, whose state it takes over.
     pub adopt: Option<String>,
+    /// The resources to load anew from all their files. An empty list stands for every one.
+    pub full_refresh: Option<Vec<String>>,
     pub plan: PlanOptions,
     pub tuning: Tuning,
 }
 
-struct Run<'a> {
+pub struct Run<'a> {
     job: &'a Job,
     options: &'a Options,
     progress: &'a Progress,
@@ -50,20 +59,64 @@ struct Run<'a> {
     state: &'a State,
     pipeline: Pipeline<'a>,
     report: &'a mut Report,
+    /// The package that a terminal error has left pending.
+    stuck: Option<u64>,
+    /// An earlier run was cut short, and may have left files in the tables' folders.
+    follows_crash: bool,
 }
 
 /// A failure is part of the report.
 pub fn run(job: &Job, state_folder: &Path, options: &Options, progress: &Progress) -> Report {
     let mut report = Report::start(&job.name, options.cause);
-    let state = State::open(state_folder);
-    let outcome = state.as_ref().map_err(Error::clone).and_then(|state| {
+    let (state, outcome) =
+        with_run(job, state_folder, options, progress, &mut report, |run| run.execute());
+    report.end(outcome, options.dry_run);
+    let Some(state) = state.filter(|_| report.is_news() && !options.dry_run) else { return report };
+    if let (Some(error), Cause::Watch) = (&report.error, options.cause) {
+        let last = state.recent_runs::<Report>(&job.name, 1).unwrap_or_default().pop();
+        report.is_repeat =
+            last.and_then(|last| last.error).is_some_and(|last| last.cause == error.cause);
+    }
+    if !report.is_repeat
+        && let Err(error) = state.record_run(&job.name, &report)
+    {
+        report.notes.push(format!("this run is missing from `freshet status`: {}", error.cause));
+    }
+    report
+}
+
+/// Works on a job's packages or state, under its lock. The report holds notes and commits.
+pub fn manage<T>(
+    job: &Job,
+    state_folder: &Path,
+    dry_run: bool,
+    work: impl FnMut(&mut Run) -> Result<T>,
+) -> (Report, Result<T>) {
+    let (mut report, options) =
+        (Report::start(&job.name, Cause::Manual), Options { dry_run, ..Options::default() });
+    let (_, outcome) =
+        with_run(job, state_folder, &options, &Progress::default(), &mut report, work);
+    (report, outcome)
+}
+
+/// A damaged database is set aside, and the work starts again from the destination's seals.
+fn with_run<T>(
+    job: &Job,
+    state_folder: &Path,
+    options: &Options,
+    progress: &Progress,
+    report: &mut Report,
+    mut work: impl FnMut(&mut Run) -> Result<T>,
+) -> (Option<State>, Result<T>) {
+    let mut with_state = |state: &State, report: &mut Report| {
         let _lock = lock(state, job, progress)?;
-        let destination = destination::open(&job.destination);
-        let source = source::open(job, state_folder);
+        let (source, destination) =
+            (source::open(job, state_folder), destination::open(&job.destination));
         report.source = source.url();
         let pipeline = state.pipeline(&job.name, &destination.url("")?)?;
+        let (stuck, follows_crash) = Default::default();
         guarded(|| {
-            Run {
+            work(&mut Run {
                 job,
                 options,
                 progress,
@@ -71,23 +124,30 @@ pub fn run(job: &Job, state_folder: &Path, options: &Options, progress: &Progres
                 destination,
                 state,
                 pipeline,
-                report: &mut report,
-            }
-            .execute()
+                report,
+                stuck,
+                follows_crash,
+            })
         })
-    });
-    report.end(outcome, options.dry_run);
-    if let (Ok(state), Some(error), Cause::Watch) = (&state, &report.error, options.cause) {
-        let last = state.recent_runs::<Report>(&job.name, 1).unwrap_or_default().pop();
-        report.is_repeat =
-            last.and_then(|last| last.error).is_some_and(|last| last.cause == error.cause);
+    };
+    let mut attempt = |report: &mut Report| match State::open(state_folder) {
+        Ok(state) => {
+            let outcome = with_state(&state, report);
+            (Some(state), outcome)
+        }
+        Err(error) => (None, Err(error)),
+    };
+    match attempt(report) {
+        (state, Err(error)) if error.kind == Kind::DamagedState => {
+            drop(state);
+            report
+                .notes
+                .push(format!("rebuilt the state from the destination, because {}", error.cause));
+            State::set_aside(state_folder)
+                .map_or_else(|error| (None, Err(error)), |()| attempt(report))
+        }
+        done => done,
     }
-    if let (Ok(state), true) = (&state, report.is_news() && !report.is_repeat && !options.dry_run)
-        && let Err(error) = state.record_run(&job.name, &report)
-    {
-        report.notes.push(format!("this run is missing from `freshet status`: {}", error.cause));
-    }
-    report
 }
 
 fn lock(state: &State, job: &Job, progress: &Progress) -> Result<JobLock> {
@@ -104,36 +164,58 @@ fn lock(state: &State, job: &Job, progress: &Progress) -> Result<JobLock> {
 
 impl Run<'_> {
     fn execute(&mut self) -> Result<()> {
-        let mut pauses = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(20))
-            .with_max_times(MAX_RESTARTS)
-            .with_jitter()
-            .build();
-        loop {
-            match (self.attempt(), pauses.next()) {
-                (Err(error), Some(pause)) if error.kind == Kind::Raced => std::thread::sleep(pause),
-                (outcome, _) => return outcome,
-            }
-            self.progress.check_stop()?;
+        self.options
+            .full_refresh
+            .iter()
+            .flatten()
+            .try_for_each(|name| self.job.resource(name).map(drop))?;
+        let outcome = self.retrying(Self::attempt);
+        let (Err(error), Some(stuck)) = (&outcome, self.stuck) else { return outcome };
+        let (error, job) = (error.clone(), &self.job.name);
+        if !self.job.auto_abort_on_terminal_error {
+            return Err(error.with_outcome(format!(
+                "Package {stuck} is pending: runs try it again, and read nothing new until it is loaded.\n  \
+                 If the cause cannot be mended, use `freshet packages fail {job} {stuck} TABLE` or `freshet packages abort {job} {stuck}`."
+            )));
         }
+        Err(error.with_outcome(match self.abort(stuck) {
+            Ok(()) => {
+                format!("Package {stuck} was aborted, and the next run reads its input again.")
+            }
+            Err(refusal) => format!("Package {stuck} could not be aborted: {}", refusal.cause),
+        }))
     }
 
     fn attempt(&mut self) -> Result<()> {
+        self.stuck = None;
         let mut last = self.recover()?;
+        // An earlier try of this very run got as far as staging its package.
+        if let Some(number) = self.report.package.filter(|&number| number <= last) {
+            if self
+                .destination
+                .seals()
+                .read(&self.job.name, number)?
+                .is_some_and(|seal| self.is_own(&seal))
+            {
+                return Ok(());
+            }
+            (self.report.package, self.report.load_id) = (None, None);
+        }
         if last == 0 && self.settle_rename()? {
             last = self.recover()?;
         }
-        let mut package = self.new_package(last + 1, Vec::new());
+        let mut package = self.new_package(last + 1, Purpose::Load, Vec::new());
         let staged = self.extract(&mut package).and_then(|is_due| {
             let is_staged = is_due && !self.options.dry_run;
             is_staged.then(|| self.pipeline.mark_staged(&package)).transpose()
         });
         if !matches!(staged, Ok(Some(()))) {
             let _ = crate::storage::remove_folder(&self.folder_of(&package));
-            return staged.map(drop).map_err(|error| {
-                error.with_outcome("Nothing was loaded, and no file counts as read.")
-            });
+            let outcome = "Nothing was loaded, and no file counts as read.";
+            return staged.map(drop).map_err(|error| error.with_outcome(outcome));
         }
+        (self.report.package, self.report.load_id) =
+            (Some(package.number), Some(package.load_id.clone()));
         failpoint("staged");
         if !self.seal(&package)? {
             return Err(Error::new(
@@ -141,12 +223,24 @@ impl Run<'_> {
                 "another copy of this job keeps sealing packages first",
             ));
         }
-        (self.report.package, self.report.load_id) =
-            (Some(package.number), Some(package.load_id.clone()));
         self.load(&package)
     }
 
-    fn new_package(&self, number: u64, resources: Vec<ResourceLoad>) -> Package {
+    fn is_own(&self, package: &Package) -> bool {
+        self.report.load_id.as_ref() == Some(&package.load_id)
+    }
+
+    fn refreshes(&self, resource: &Resource) -> bool {
+        let is_named = |name: &String| {
+            self.job.resource(name).is_ok_and(|named| named.table == resource.table)
+        };
+        self.options
+            .full_refresh
+            .as_ref()
+            .is_some_and(|names| names.is_empty() || names.iter().any(is_named))
+    }
+
+    fn new_package(&self, number: u64, purpose: Purpose, resources: Vec<ResourceLoad>) -> Package {
         let now = Utc::now();
         // Unix time as in dlt, with random digits so that two hosts never share an id.
         let random = uuid::Uuid::new_v4().as_u64_pair().1 % 1_000_000;
@@ -159,6 +253,7 @@ impl Run<'_> {
             number,
             load_id,
             created_at: now,
+            purpose,
             source,
             resources,
         }
@@ -166,13 +261,5 @@ impl Run<'_> {
 
     fn folder_of(&self, package: &Package) -> PathBuf {
         self.state.packages_folder(&self.job.name).join(&package.load_id)
-    }
-}
-
-/// In a debug build, dies here without any clean-up if `FRESHET_FAILPOINT` names this point.
-fn failpoint(name: &str) {
-    if cfg!(debug_assertions) && std::env::var("FRESHET_FAILPOINT").is_ok_and(|point| point == name)
-    {
-        std::process::exit(137);
     }
 }

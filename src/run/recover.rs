@@ -4,41 +4,52 @@ use super::Run;
 use crate::error::Result;
 use crate::package::Package;
 use crate::state::Status;
-use crate::storage::remove_folder;
 
 impl Run<'_> {
     /// Gives the number of the job's newest package, or 0. Unless this is a dry run, that
     /// package is loaded on return.
     pub(super) fn recover(&mut self) -> Result<u64> {
-        let (mut number, mut pending) = self.verify_mirror()?;
-        if !self.options.dry_run
-            && let Some(staged) = self.pipeline.staged()?
-            && self.resume(&staged)?
-        {
-            (number, pending) = (staged.number, Some(staged));
+        let staged = self.pipeline.staged()?.filter(|_| !self.options.dry_run);
+        let (mut number, mut pending) = self.catch_up()?;
+        if self.options.dry_run {
+            return Ok(number);
         }
-        // Only the newest can be unfinished, since no host seals a package before that.
+        if let Some(staged) = staged {
+            self.follows_crash = true;
+            if self.resume(&staged, number)? {
+                (number, pending) = (staged.number, Some(staged));
+            } else {
+                (number, pending) = self.catch_up()?;
+            }
+        }
+        // A refresh of every table makes up for whatever a stuck package holds.
+        let is_superseded = self.job.resources.iter().all(|resource| self.refreshes(resource));
+        if let Some(package) = pending.filter(|package| !is_superseded || self.is_own(package)) {
+            self.follows_crash = true;
+            let tables_before = self.report.tables.len();
+            self.load(&package)?;
+            if self.report.tables.len() > tables_before && !self.is_own(&package) {
+                self.report.notes.push(format!(
+                    "finished package {}, which an earlier run had left",
+                    package.subject()
+                ));
+            }
+        }
+        self.tidy()?;
+        Ok(number)
+    }
+
+    /// Mirrors every seal. Gives the newest one's number, and that seal unless it is known to be
+    /// loaded. Only the newest can be unfinished, since no host seals a package before that.
+    pub(super) fn catch_up(&mut self) -> Result<(u64, Option<Package>)> {
+        let (mut number, mut pending) = self.verify_mirror()?;
         while let Some(package) = self.destination.seals().read(&self.job.name, number + 1)? {
             self.pipeline.mark_sealed(&package)?;
             (number, pending) = (package.number, Some(package));
         }
-        if self.options.dry_run {
-            return Ok(number);
-        }
-        if let Some(package) = pending {
-            let tables_before = self.report.tables.len();
-            self.load(&package)?;
-            if self.report.tables.len() > tables_before {
-                self.report
-                    .notes
-                    .push(format!("finished package {number}, which an earlier run had left"));
-            }
-        }
-        remove_folder(&self.state.packages_folder(&self.job.name))?;
-        Ok(number)
+        Ok((number, pending))
     }
 
-    /// The newest package that the state folder knows, and its seal if it is not loaded.
     /// State that the destination does not bear out is dropped.
     fn verify_mirror(&self) -> Result<(u64, Option<Package>)> {
         let Some(last) = self.pipeline.last_sealed()? else { return Ok((0, None)) };
@@ -50,7 +61,7 @@ impl Run<'_> {
     }
 
     /// Seals a package that a crash left staged, or discards it if that cannot be.
-    fn resume(&mut self, staged: &Package) -> Result<bool> {
+    fn resume(&mut self, staged: &Package, last_sealed: u64) -> Result<bool> {
         let folder = self.folder_of(staged);
         let is_intact = staged.files().all(|(table, file)| {
             folder
@@ -60,10 +71,8 @@ impl Run<'_> {
                 .is_ok_and(|found| found.len() == file.size)
         });
         match self.destination.seals().read(&staged.job, staged.number)? {
-            Some(seal) if seal.load_id == staged.load_id => {
-                self.pipeline.mark_sealed(staged).map(|()| true)
-            }
-            None if is_intact => self.seal(staged),
+            Some(seal) if seal.load_id == staged.load_id => Ok(false),
+            None if is_intact && staged.number == last_sealed + 1 => self.seal(staged),
             _ => self.discard(staged).map(|()| false),
         }
     }

@@ -1,12 +1,10 @@
 //! A job's state goes by its name, so a renamed job would load every file a second time.
 
-use std::collections::BTreeMap;
-
 use super::Run;
+use super::history::History;
 use crate::error::{Error, Result};
 use crate::job::{Resource, SourceConfig};
-use crate::package::{Package, ResourceLoad};
-use crate::source::{FileRecord, LedgerChanges};
+use crate::package::{Purpose, ResourceLoad};
 
 impl Run<'_> {
     /// For a job with no package yet. True if it has sealed one that carries over another's state.
@@ -20,7 +18,7 @@ impl Run<'_> {
         let seals = self.destination.seals();
         for other in seals.jobs()?.iter().filter(|other| **other != self.job.name) {
             let Some(package) =
-                seals.newest(other)?.filter(|package| package.source == self.source.url())
+                seals.newest_load(other)?.filter(|package| package.source == self.source.url())
             else {
                 continue;
             };
@@ -40,49 +38,24 @@ impl Run<'_> {
     }
 
     fn adopt(&mut self, former: &str) -> Result<()> {
-        let mut ledgers: BTreeMap<String, BTreeMap<String, FileRecord>> = BTreeMap::new();
-        let (mut newest, mut cursors): (Option<Package>, _) = (None, BTreeMap::new());
-        while let Some(package) = self
-            .destination
-            .seals()
-            .read(former, newest.as_ref().map_or(1, |last| last.number + 1))?
-        {
-            for resource in &package.resources {
-                if resource.starts_over {
-                    cursors.remove(&resource.name);
-                    ledgers.remove(&resource.ledger_name);
-                }
-                cursors
-                    .extend(resource.cursor.clone().map(|cursor| (resource.name.clone(), cursor)));
-                let files = ledgers.entry(resource.ledger_name.clone()).or_default();
-                resource.ledger.forgotten.iter().for_each(|name| drop(files.remove(name)));
-                files.extend(
-                    resource.ledger.files.iter().map(|file| (file.name.clone(), file.clone())),
-                );
-            }
-            newest = Some(package);
-        }
-        let newest = newest.ok_or_else(|| {
-            Error::usage(format!("no job named `{former}` has loaded into this dataset"))
-        })?;
-        self.load(&newest)?;
+        let history = History::read(self.destination.seals(), former)?;
+        let unknown =
+            || Error::usage(format!("no job named `{former}` has loaded into this dataset"));
+        self.load(history.0.last().ok_or_else(unknown)?).inspect_err(|_| self.stuck = None)?;
         let seals = self.destination.seals();
         for resource in &self.job.resources {
             if seals.owner(&resource.table)?.is_some() {
                 seals.take_ownership(&resource.table, &self.job.name, Some(former))?;
             }
         }
-        let carry_over = |resource: &Resource| {
-            let files =
-                ledgers.remove(&resource.ledger_name()).unwrap_or_default().into_values().collect();
-            let ledger = LedgerChanges { files, forgotten: Vec::new() };
-            ResourceLoad {
-                ledger,
-                cursor: cursors.remove(&resource.table),
-                ..ResourceLoad::of(resource)
-            }
-        };
-        let package = self.new_package(1, self.job.resources.iter().map(carry_over).collect());
+        let known = history.knowledge(history.0.len());
+        let resources = self
+            .job
+            .resources
+            .iter()
+            .map(|resource| known.carried_into(ResourceLoad::of(resource)));
+        let package =
+            self.new_package(1, Purpose::Adopt { former: former.to_owned() }, resources.collect());
         self.destination.seals().claim(&package)?;
         self.report.notes.push(format!("took over the files that job `{former}` had loaded"));
         Ok(())

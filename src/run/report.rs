@@ -7,6 +7,7 @@ use crate::destination::{Commit, StoredTable, Tally};
 use crate::error::{Error, Result};
 use crate::format::Input;
 use crate::job::WriteDisposition;
+use crate::normalize::LeftOut;
 use crate::package::TableLoad;
 use crate::schema::Column;
 
@@ -26,6 +27,8 @@ pub struct Report {
     pub load_id: Option<String>,
     pub resources: Vec<ResourceReport>,
     pub tables: Vec<TableReport>,
+    /// How often a transient error made the run try again.
+    pub retries: u32,
     pub notes: Vec<String>,
     pub error: Option<Error>,
     /// Some files were left for a later run.
@@ -68,6 +71,9 @@ pub struct ResourceReport {
     pub files: Vec<String>,
     /// Set if the run moved it.
     pub cursor: Option<CursorReport>,
+    #[serde(flatten)]
+    pub left_out: LeftOut,
+    pub bad_files: Vec<String>,
     #[serde(flatten)]
     pub time: Interval,
 }
@@ -118,6 +124,7 @@ impl Report {
             tables,
             notes,
             error,
+            retries: 0,
             is_waiting: false,
             is_repeat: false,
         }
@@ -169,7 +176,16 @@ impl ResourceReport {
     pub(super) fn new(name: &str, inputs: &[Input], time: Interval) -> Self {
         let bytes = inputs.iter().map(|input| input.size.saturating_sub(input.loaded)).sum();
         let files = inputs.iter().take(MAX_LISTED).map(|input| input.name.clone()).collect();
-        Self { name: name.to_owned(), file_count: inputs.len(), bytes, files, cursor: None, time }
+        Self {
+            name: name.to_owned(),
+            file_count: inputs.len(),
+            bytes,
+            files,
+            cursor: None,
+            left_out: LeftOut::default(),
+            bad_files: Vec::new(),
+            time,
+        }
     }
 }
 

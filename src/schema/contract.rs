@@ -27,6 +27,12 @@ impl Contract {
         Self { tables: mode, columns: mode, data_type: mode }
     }
 
+    pub fn discards(&self) -> bool {
+        [self.tables, self.columns, self.data_type]
+            .iter()
+            .any(|mode| matches!(mode, Mode::DiscardRow | Mode::DiscardValue))
+    }
+
     /// Whether a row can be dropped after some of its values were taken.
     pub fn discards_rows(&self) -> bool {
         self.columns == Mode::DiscardRow || self.data_type == Mode::DiscardRow

@@ -13,7 +13,7 @@ mod types;
 mod value;
 
 pub use contract::{Contract, Mode};
-pub use family::{ColumnId, Family, Mark, TableId};
+pub use family::{ColumnId, Family, Mark, Table, TableId};
 pub use inference::Inference;
 pub use name::{Naming, is_within};
 pub use nested::{ELEMENT, Shape, conform, union};

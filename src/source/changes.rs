@@ -62,7 +62,7 @@ impl Judge<'_> {
             }
         }
         match own.and_then(|own| own.digest.first_record) {
-            Some(first) if self.resource.write.disposition == WriteDisposition::Append && input.first_record(self.resource)? == Some(first) => {
+            Some(first) if self.resource.write.disposition == WriteDisposition::Append && input.first_record(self.resource).is_ok_and(|own| own == Some(first)) => {
                 self.corrected(input, "was loaded before and has been rewritten, so loading it again would double its rows")
             }
             _ => Ok(Change::New),

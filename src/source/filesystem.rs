@@ -13,7 +13,7 @@ use super::listing::{self, Listed};
 use super::{Plan, PlanOptions, Source};
 use crate::error::{At, Error, Kind, Result};
 use crate::format::{Digest, Input};
-use crate::job::{Format, Resource, Snapshot, SourceConfig, WriteDisposition};
+use crate::job::{Format, Resource, Snapshot, SourceConfig};
 use crate::state::{FileRecord, Ledger, LedgerChanges, Stamp};
 
 /// How long a file whose last line has no line end must be still before it is read.
@@ -78,7 +78,7 @@ impl Source for Filesystem {
             plan.notes.push(format!("{}: no file matches {}", resource.table, resource.glob));
         }
         let loaded_again = plan.add_new(&files, self.root(), resource, ledger, options)?;
-        if resource.write.is_snapshot() {
+        if resource.write.swaps_groups() {
             plan.complete_snapshot(files, loaded_again, resource)?;
         }
         Ok(Box::new(plan))
@@ -148,9 +148,7 @@ impl FilePlan {
             }
         }
         // Where a run's records stand in for stored rows, part of a file would swap out the rest.
-        let write = &resource.write;
-        let takes_tails = write.disposition == WriteDisposition::Append
-            || write.disposition == WriteDisposition::Merge && write.merge_key.is_empty();
+        let takes_tails = !resource.write.swaps_groups();
         let (mut judge, mut loaded_again) =
             (Judge { root, resource, ledger, vacated: HashSet::default() }, None);
         for (input, file, own) in changed {
@@ -191,14 +189,17 @@ impl FilePlan {
         Ok(loaded_again)
     }
 
-    /// Part of an scd2 snapshot never passes for the whole.
+    /// Part of a snapshot never passes for the whole.
     fn complete_snapshot(
         &mut self,
         files: Vec<Listed>,
         loaded_again: Option<String>,
         resource: &Resource,
     ) -> Result<()> {
-        match (resource.snapshot, loaded_again) {
+        // A corrected old file and a new one would span all that lies between them.
+        let is_at_risk =
+            resource.write.is_snapshot() || resource.write.range.is_some() && self.inputs.len() > 1;
+        match (resource.snapshot, loaded_again.filter(|_| is_at_risk)) {
             _ if self.is_waiting => *self = Self { is_waiting: true, ..Self::default() },
             (Some(Snapshot::AllFiles), _) if self.is_due => {
                 (self.inputs, self.origins) = Default::default();
@@ -207,7 +208,7 @@ impl FilePlan {
                 }
             }
             (None, Some(name)) if self.inputs.len() < files.len() => {
-                return Err(Error::input(format!("{name} has changed while other loaded files have not, so it is unclear what the snapshot is"))
+                return Err(Error::input(format!("{name} has changed while other loaded files have not, so the rows of those could be taken for deleted"))
                     .with_hint("set snapshot = \"all_files\" if the files together hold all records, or \"new_files\" if each delivery does"));
             }
             _ => {}
@@ -233,7 +234,7 @@ impl FilePlan {
             return Ok(());
         }
         if files.is_empty() && !resource.allow_empty {
-            return Err(Error::input(format!("no file matches {}, so `replace` would empty `{}`", resource.glob, resource.table))
+            return Err(Error::input(format!("no file matches {}, so the run would empty `{}`", resource.glob, resource.table))
                 .with_hint("check that the source folder is there; to let the table be emptied, set allow_empty = true"));
         }
         for file in files {
@@ -315,6 +316,13 @@ impl Plan for FilePlan {
             }
         }
         Ok(())
+    }
+
+    fn set_aside(&mut self, index: usize) {
+        let (input, (stamp, before)) = (self.inputs.remove(index), self.origins.remove(index));
+        self.changes.files.extend(
+            (!self.is_piped).then(|| record(input.name, stamp, before.unwrap_or_default())),
+        );
     }
 
     fn ledger_changes(&self, digests: Vec<Digest>) -> LedgerChanges {

@@ -57,6 +57,9 @@ pub trait Plan {
     /// Fails with [`crate::error::Kind::Raced`] if an input changed while it was read.
     fn confirm(&self, was_read: bool) -> Result<()>;
 
+    /// Takes an input out. It is not offered again until it changes.
+    fn set_aside(&mut self, index: usize);
+
     /// What the ledger must record, given a digest of each input.
     fn ledger_changes(&self, digests: Vec<Digest>) -> LedgerChanges;
 }

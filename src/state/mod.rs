@@ -37,15 +37,18 @@ impl State {
     pub fn open(folder: &Path) -> Result<Self> {
         std::fs::create_dir_all(folder).at(folder.display())?;
         let path = folder.join(DATABASE);
-        // Two first runs must not race to set the database up.
-        let _setting_up =
-            lock_file(folder, ".database").and_then(|file| Ok(file.lock().map(|()| file)?))?;
-        let db = connect(&path).at(path.display()).map_err(|error| {
-            error.with_hint(
-                "if the file is damaged, delete it: the next run rebuilds it from the destination",
-            )
-        })?;
-        Ok(Self { folder: folder.to_owned(), db })
+        let _setting_up = lock_database(folder)?;
+        Ok(Self { folder: folder.to_owned(), db: connect(&path).at(path.display())? })
+    }
+
+    /// Makes way for a new database, and keeps the damaged one beside it.
+    pub fn set_aside(folder: &Path) -> Result<()> {
+        let _setting_up = lock_database(folder)?;
+        for suffix in ["-wal", "-shm"] {
+            let _ = std::fs::remove_file(folder.join(format!("{DATABASE}{suffix}")));
+        }
+        std::fs::rename(folder.join(DATABASE), folder.join(format!("{DATABASE}.damaged")))
+            .at(folder.display())
     }
 
     /// For commands that only look, and so make no state folder.
@@ -66,6 +69,11 @@ impl State {
     pub fn packages_folder(&self, job: &str) -> PathBuf {
         self.folder.join("packages").join(job)
     }
+}
+
+/// Two first runs must not race to set the database up.
+fn lock_database(folder: &Path) -> Result<File> {
+    lock_file(folder, ".database").and_then(|file| Ok(file.lock().map(|()| file)?))
 }
 
 fn lock_file(folder: &Path, name: &str) -> Result<File> {

@@ -1,11 +1,16 @@
 //! Where each pipeline's packages stand: staged, then sealed, then loaded.
 
+use std::time::Duration;
+
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::Serialize;
 
 use super::{Ledger, LedgerChanges, State};
 use crate::error::Result;
-use crate::package::{Cursor, Package};
+use crate::package::{Cursor, Package, Purpose, ResourceLoad};
+
+const BY_RESOURCE: [&str; 4] = ["files", "cursors", "tables", "failures"];
+const UNFINISHED: &str = "SELECT pipeline, load_id FROM packages WHERE status != 'loaded' UNION SELECT pipeline, load_id FROM failures";
 
 /// A job as it loads into one dataset.
 pub struct Pipeline<'a> {
@@ -25,21 +30,41 @@ pub struct PackageRow {
     pub number: u64,
     pub load_id: String,
     pub status: Status,
+    /// The package whose rows it loads.
+    pub subject: u64,
 }
 
 impl State {
     pub fn pipeline(&self, job: &str, dataset_url: &str) -> Result<Pipeline<'_>> {
-        let find = || {
-            let query = "SELECT id FROM pipelines WHERE job = ? AND dataset_url = ?";
-            self.db.query_row(query, [job, dataset_url], |row| row.get(0))
-        };
-        if find().optional()?.is_none() {
-            self.db.execute(
-                "INSERT OR IGNORE INTO pipelines (job, dataset_url) VALUES (?, ?)",
-                [job, dataset_url],
-            )?;
+        let key = [job, dataset_url];
+        let query = "SELECT id FROM pipelines WHERE job = ? AND dataset_url = ? AND used_at > unixepoch() - 86400";
+        let touch = "INSERT INTO pipelines (job, dataset_url, used_at) VALUES (?, ?, unixepoch())
+                     ON CONFLICT DO UPDATE SET used_at = excluded.used_at RETURNING id";
+        let found = self.db.query_row(query, key, |row| row.get(0)).optional()?;
+        let id = found.map_or_else(|| self.db.query_row(touch, key, |row| row.get(0)), Ok)?;
+        Ok(Pipeline { db: &self.db, id })
+    }
+
+    /// The load ids whose folders a job still needs, for any of its destinations.
+    pub fn needed_packages(&self, job: &str) -> Result<Vec<String>> {
+        let mut query = self.db.prepare(&format!(
+            "SELECT load_id FROM ({UNFINISHED}) JOIN pipelines ON id = pipeline WHERE job = ?"
+        ))?;
+        Ok(query.query_map([job], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+
+    /// Drops the mirrors and runs of pipelines that are out of use. Their seals can rebuild them.
+    pub fn forget_unused(&self, idle: Duration) -> Result<()> {
+        let unused = format!(
+            "FROM pipelines WHERE used_at < unixepoch() - {} AND id NOT IN (SELECT pipeline FROM ({UNFINISHED}))",
+            idle.as_secs()
+        );
+        if self.db.prepare(&format!("SELECT 1 {unused}"))?.exists([])? {
+            self.db.execute_batch(&format!(
+                "DELETE {unused}; DELETE FROM runs WHERE job NOT IN (SELECT job FROM pipelines)"
+            ))?;
         }
-        Ok(Pipeline { db: &self.db, id: find()? })
+        Ok(())
     }
 }
 
@@ -49,24 +74,39 @@ impl<'a> Pipeline<'a> {
     }
 
     pub fn last_sealed(&self) -> Result<Option<PackageRow>> {
-        let query = "SELECT number, load_id, status = 'loaded' FROM packages WHERE pipeline = ? AND status != 'staged'";
+        let query = "SELECT number, load_id, status = 'loaded', subject FROM packages WHERE pipeline = ? AND status != 'staged'";
         let row = self.db.query_row(query, [self.id], |row| {
             let status = if row.get(2)? { Status::Loaded } else { Status::Sealed };
-            Ok(PackageRow { number: row.get::<_, i64>(0)? as u64, load_id: row.get(1)?, status })
+            Ok(PackageRow {
+                number: row.get::<_, i64>(0)? as u64,
+                load_id: row.get(1)?,
+                status,
+                subject: row.get::<_, i64>(3)? as u64,
+            })
         });
         Ok(row.optional()?)
     }
 
-    pub fn has_made_table(&self, resource: &str) -> Result<bool> {
-        Ok(self
-            .db
-            .prepare("SELECT 1 FROM resources WHERE pipeline = ? AND name = ?")?
-            .exists(params![self.id, resource])?)
+    /// The tables that the resource's loaded packages have written to.
+    pub fn tables_made(&self, resource: &str) -> Result<Vec<String>> {
+        let mut query = self.db.prepare(
+            "SELECT name FROM tables JOIN packages USING (pipeline) WHERE pipeline = ? AND resource = ?
+             AND (status = 'loaded' OR status = 'sealed' AND since < subject)",
+        )?;
+        Ok(query
+            .query_map(params![self.id, resource], |row| row.get(0))?
+            .collect::<Result<_, _>>()?)
+    }
+
+    /// The root tables that were given up on, each with its package's number.
+    pub fn failures(&self) -> Result<Vec<(String, i64)>> {
+        let mut query =
+            self.db.prepare("SELECT resource, number FROM failures WHERE pipeline = ?")?;
+        Ok(query.query_map([self.id], |row| row.try_into())?.collect::<Result<_, _>>()?)
     }
 
     pub fn cursor(&self, resource: &str) -> Result<Option<Cursor>> {
-        let query =
-            "SELECT cursor FROM resources WHERE pipeline = ? AND name = ? AND cursor NOT NULL";
+        let query = "SELECT cursor FROM cursors WHERE pipeline = ? AND resource = ?";
         let json: Option<String> =
             self.db.query_row(query, params![self.id, resource], |row| row.get(0)).optional()?;
         Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
@@ -86,7 +126,10 @@ impl<'a> Pipeline<'a> {
             package.load_id,
             serde_json::to_string(package)?
         ];
-        Ok(self.db.execute("INSERT INTO packages VALUES (?, ?, ?, 'staged', ?)", row).map(drop)?)
+        Ok(self
+            .db
+            .execute("INSERT INTO packages VALUES (?1, ?2, ?2, ?3, 'staged', ?4)", row)
+            .map(drop)?)
     }
 
     pub fn forget_staged(&self) -> Result<()> {
@@ -100,28 +143,67 @@ impl<'a> Pipeline<'a> {
     pub fn mark_sealed(&self, package: &Package) -> Result<()> {
         let transaction = self.db.unchecked_transaction()?;
         self.db.execute("DELETE FROM packages WHERE pipeline = ?", [self.id])?;
-        let row = params![self.id, package.number as i64, package.load_id];
-        self.db.execute("INSERT INTO packages VALUES (?, ?, ?, 'sealed', NULL)", row)?;
-        for resource in &package.resources {
-            if resource.starts_over {
-                let of_resource = params![self.id, resource.name];
-                self.db.execute(
-                    "DELETE FROM resources WHERE pipeline = ? AND name = ?",
-                    of_resource,
-                )?;
-                // The ledger of a backfill is named by the resource, a space and its range.
-                self.db.execute("DELETE FROM files WHERE pipeline = ?1 AND instr(resource || ' ', ?2 || ' ') = 1", of_resource)?;
+        let row =
+            params![self.id, package.number as i64, package.subject() as i64, package.load_id];
+        self.db.execute("INSERT INTO packages VALUES (?, ?, ?, ?, 'sealed', NULL)", row)?;
+        package
+            .resources
+            .iter()
+            .try_for_each(|resource| self.mirror(resource, package.number as i64))?;
+        let forget = |statement: &str, resource: &str, of: u64| {
+            self.db.execute(statement, params![self.id, resource, of as i64])
+        };
+        let (unmade, settled) = (
+            "DELETE FROM tables WHERE pipeline = ? AND resource = ? AND since = ?",
+            "DELETE FROM failures WHERE pipeline = ? AND resource = ? AND number = ?",
+        );
+        match &package.purpose {
+            Purpose::Fail { of, tables, .. } => {
+                for table in tables {
+                    forget(unmade, table, *of)?;
+                    self.db.execute(
+                        "REPLACE INTO failures VALUES (?, ?, ?, ?)",
+                        params![self.id, table, *of as i64, package.load_id],
+                    )?;
+                }
             }
-            self.ledger(&resource.ledger_name).apply(&resource.ledger)?;
-            if !resource.tables.is_empty() || resource.cursor.is_some() {
-                let cursor = resource.cursor.as_ref().map(serde_json::to_string).transpose()?;
-                self.db.execute(
-                    "INSERT INTO resources VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET cursor = coalesce(excluded.cursor, cursor)",
-                    params![self.id, resource.name, cursor],
-                )?;
+            Purpose::Abort { of } | Purpose::Retry { of } => {
+                for resource in &package.resources {
+                    forget(unmade, &resource.name, *of)?;
+                    forget(settled, &resource.name, *of)?;
+                }
             }
+            _ => {}
         }
         Ok(transaction.commit()?)
+    }
+
+    fn mirror(&self, resource: &ResourceLoad, number: i64) -> Result<()> {
+        // The ledger of a backfill is named by the resource, a space and its range.
+        let forget = |table: &str| {
+            let statement = format!(
+                "DELETE FROM {table} WHERE pipeline = ?1 AND instr(resource || ' ', ?2 || ' ') = 1"
+            );
+            self.db.execute(&statement, params![self.id, resource.name]).map(drop)
+        };
+        if resource.starts_over {
+            BY_RESOURCE.into_iter().try_for_each(forget)?;
+        } else if resource.forgets_cursor {
+            forget("cursors")?;
+        }
+        if let Some(cursor) = &resource.cursor {
+            self.db.execute(
+                "REPLACE INTO cursors VALUES (?, ?, ?)",
+                params![self.id, resource.name, serde_json::to_string(cursor)?],
+            )?;
+        }
+        for table in &resource.tables {
+            self.db.execute(
+                "INSERT OR IGNORE INTO tables VALUES (?, ?, ?, ?)",
+                params![self.id, resource.name, table.name, number],
+            )?;
+        }
+        self.ledger(&resource.ledger_name).apply(&resource.ledger)
     }
 
     pub fn mark_loaded(&self) -> Result<()> {
@@ -142,9 +224,9 @@ impl<'a> Pipeline<'a> {
 
     pub fn forget_all(&self) -> Result<()> {
         let transaction = self.db.unchecked_transaction()?;
-        self.db.execute("DELETE FROM packages WHERE pipeline = ?", [self.id])?;
-        self.db.execute("DELETE FROM files WHERE pipeline = ?", [self.id])?;
-        self.db.execute("DELETE FROM resources WHERE pipeline = ?", [self.id])?;
+        for table in BY_RESOURCE.into_iter().chain(["packages"]) {
+            self.db.execute(&format!("DELETE FROM {table} WHERE pipeline = ?"), [self.id])?;
+        }
         Ok(transaction.commit()?)
     }
 }

@@ -14,8 +14,14 @@ use object_store::{
     UploadPart,
 };
 
+use crate::faults::store_write;
+
 /// Writes aside, syncs, gives the file its name, and syncs the folder.
 pub fn write(path: &Path, payload: &PutPayload, may_overwrite: bool) -> io::Result<()> {
+    store_write(|| write_aside(path, payload, may_overwrite))
+}
+
+fn write_aside(path: &Path, payload: &PutPayload, may_overwrite: bool) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     create_folder(folder)?;
     let aside = folder.join(format!(".{}.tmp", uuid::Uuid::new_v4()));
@@ -48,7 +54,7 @@ pub fn link_or_copy(files: &[PathBuf], folder: &Path) -> io::Result<()> {
             fs::rename(&aside, &target)?;
         }
     }
-    sync(folder)
+    store_write(|| sync(folder))
 }
 
 fn create_folder(folder: &Path) -> io::Result<()> {
@@ -84,9 +90,10 @@ async fn put(path: PathBuf, payload: PutPayload, may_overwrite: bool) -> Result<
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             Err(Error::AlreadyExists { path: name, source: error.into() })
         }
-        Err(error) => {
-            Err(Error::Generic { store: "file system", source: format!("{name}: {error}").into() })
-        }
+        Err(error) => Err(Error::Generic {
+            store: "file system",
+            source: io::Error::new(error.kind(), format!("{name}: {error}")).into(),
+        }),
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use futures::TryStreamExt;
 use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use tokio::runtime::Runtime;
@@ -96,6 +97,15 @@ impl Storage {
             keys.filter_map(|key| Some(key.filename()?.to_owned())).collect();
         names.sort();
         Ok(names)
+    }
+
+    /// The paths of the files in a folder and below it.
+    pub fn list_all(&self, folder: &str) -> Result<Vec<String>> {
+        let prefix = self.key(folder)?;
+        let objects: Vec<_> = runtime()?.block_on(self.store.list(Some(&prefix)).try_collect())?;
+        let path =
+            |key: &Key| Some(format!("{folder}{}", key.as_ref().strip_prefix(prefix.as_ref())?));
+        Ok(objects.iter().filter_map(|object| path(&object.location)).collect())
     }
 
     /// Tries a commit's way of writing, and leaves nothing behind.

@@ -22,12 +22,18 @@ const CLOCKS: [&str; 7] = [
 pub struct Stamps {
     pub step: usize,
     seen: HashMap<(bool, String), usize>,
+    is_ignored: bool,
 }
 
 impl Stamps {
+    /// For tables that several runs have written since the last look.
+    pub fn ignored() -> Self {
+        Self { is_ignored: true, ..Self::default() }
+    }
+
     fn name(&mut self, column: &str, value: &Value) -> Value {
         let is_clock = CLOCKS.contains(&column);
-        if !is_clock && column != "_dlt_load_id" {
+        if self.is_ignored || !is_clock && column != "_dlt_load_id" {
             return value.clone();
         }
         let step = *self.seen.entry((is_clock, value.to_string())).or_insert(self.step);
@@ -51,7 +57,7 @@ pub fn column(table: &str, column: &str) -> String {
 pub fn of_tables(tables: &[Table], stamps: &mut Stamps) -> Vec<String> {
     let mut children: HashMap<&Value, Vec<(&str, &Row)>> = HashMap::new();
     let (mut facts, mut roots, mut ids) = (Vec::new(), Vec::new(), HashSet::new());
-    for table in tables {
+    for table in tables.iter().filter(|table| !table.name.starts_with("_freshet")) {
         facts.extend(table.columns.iter().map(|one| column(&table.name, one)));
         for row in &table.rows {
             assert!(row.get("_dlt_id").is_none_or(|id| ids.insert(id)), "an id repeats: {row:?}");

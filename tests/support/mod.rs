@@ -103,10 +103,30 @@ impl Project {
 
     /// A run that dies at a failpoint, with no clean-up.
     pub fn run_until(&self, failpoint: &str) {
+        self.call_until("run job", failpoint);
+    }
+
+    pub fn call_until(&self, arguments: &str, failpoint: &str) {
         let ran = Ran::from(
-            self.command("run job").env("FRESHET_FAILPOINT", failpoint).output().unwrap(),
+            self.command(arguments).env("FRESHET_FAILPOINT", failpoint).output().unwrap(),
         );
         assert_eq!(ran.status, Some(137), "{failpoint} was not reached: {}", ran.stderr);
+    }
+
+    /// Commits a property to a table, as another writer would.
+    pub fn set_property(&self, table: &str, key: &str, value: &str) {
+        let commits = self.table(table).commits;
+        let mut action = commits
+            .iter()
+            .flatten()
+            .rfind(|action| action.get("metaData").is_some())
+            .unwrap()
+            .clone();
+        action["metaData"]["configuration"][key] = value.into();
+        self.write(
+            &format!("lake/bronze/{table}/_delta_log/{:020}.json", commits.len()),
+            action.to_string(),
+        );
     }
 
     pub fn tables(&self) -> Vec<Table> {

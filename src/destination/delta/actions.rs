@@ -35,10 +35,10 @@ pub fn entry(table: &Target, change: &Change, rules: &WriteRules) -> Result<byte
     actions.extend(change.added.iter().cloned().map(Action::Add));
     let partition_by = Some(table.partition_by.clone()).filter(|names| !names.is_empty());
     let operation = match rules.disposition {
-        WriteDisposition::Append => {
+        WriteDisposition::Append if !rules.starts_empty => {
             DeltaOperation::Write { mode: SaveMode::Append, partition_by, predicate: None }
         }
-        WriteDisposition::Replace => {
+        WriteDisposition::Append | WriteDisposition::Replace => {
             DeltaOperation::Write { mode: SaveMode::Overwrite, partition_by, predicate: None }
         }
         WriteDisposition::Merge | WriteDisposition::Scd2 => DeltaOperation::Merge {
@@ -56,7 +56,7 @@ pub fn entry(table: &Target, change: &Change, rules: &WriteRules) -> Result<byte
     Ok(CommitData::new(actions, operation, info, vec![transaction]).get_bytes()?)
 }
 
-fn remove(file: &Add) -> Action {
+pub fn remove(file: &Add) -> Action {
     Action::Remove(Remove {
         path: file.path.clone(),
         data_change: true,

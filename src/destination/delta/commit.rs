@@ -12,7 +12,7 @@ use super::log::Log;
 use super::merge;
 use super::target::{Change, Target};
 use crate::destination::{Commit, Seals, Workshop};
-use crate::error::{At, Error, Result};
+use crate::error::{At, Error, Kind, Result};
 use crate::package::{Package, ResourceLoad, TableLoad};
 use crate::schema::TableSchema;
 use crate::storage::Storage;
@@ -60,6 +60,7 @@ impl<'a> Loader<'a> {
                 Err(_) if self.open_all()?.is_ok_and(|tables| tables.is_empty()) => break,
                 Err(error) => return Err(error.at(format!("table `{}`", resource.name))),
             };
+            crate::faults::failpoint("planned");
             let mut steps = tables.into_iter().zip(changes).filter(|(table, _)| !table.is_done);
             while let Some((table, change)) = steps.next() {
                 let load = table.load;
@@ -128,7 +129,10 @@ impl<'a> Loader<'a> {
             }
             self.lost_races += 1;
             let lost = || {
-                Error::system(format!("other writers won the race to commit {MAX_RETRIES} times"))
+                Error::new(
+                    Kind::Raced,
+                    format!("other writers won the race to commit {MAX_RETRIES} times"),
+                )
             };
             std::thread::sleep(self.pauses.next().ok_or_else(lost)?);
             match self.open(table.load)? {

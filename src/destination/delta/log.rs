@@ -15,6 +15,7 @@ use deltalake::kernel::{Add, DeletionVectorDescriptor, LogicalFileView, StorageT
 use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use object_store::prefix::PrefixStore;
 use roaring::RoaringTreemap;
+use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use url::Url;
 
@@ -161,7 +162,35 @@ impl<'a> Log<'a> {
 
     /// A strict compare-and-swap: false if that version exists.
     pub fn append(&self, version: u64, actions: Bytes) -> Result<bool> {
-        self.storage.put_if_absent(&format!("{}/_delta_log/{version:020}.json", self.name), actions)
+        self.storage.put_if_absent(&self.entry_path(version), actions)
+    }
+
+    /// The actions of a version, unless the log has been cleaned of it.
+    pub fn entry(&self, version: u64) -> Result<Option<Vec<Value>>> {
+        let parse = |lines: Bytes| {
+            serde_json::Deserializer::from_slice(&lines).into_iter().collect::<Result<_, _>>()
+        };
+        Ok(self.storage.get(&self.entry_path(version))?.map(parse).transpose()?)
+    }
+
+    fn entry_path(&self, version: u64) -> String {
+        format!("{}/_delta_log/{version:020}.json", self.name)
+    }
+
+    pub fn metadata(&self, version: u64) -> Result<Value> {
+        let snapshot = Snapshot::builder_for(self.storage.folder_url(self.name)?)
+            .at_version(version)
+            .build(self.engine.as_ref())?;
+        Ok(serde_json::to_value(snapshot.table_configuration().metadata())?)
+    }
+
+    /// Deletes the files, at any depth, whose own names pass the test.
+    pub fn delete_where(&self, is_doomed: impl Fn(&str) -> bool) -> Result<()> {
+        let paths = self.storage.list_all(self.name)?;
+        paths
+            .iter()
+            .filter(|path| path.rsplit('/').next().is_some_and(&is_doomed))
+            .try_for_each(|path| self.storage.delete(path))
     }
 
     pub fn checkpoint(&self) -> Result<()> {

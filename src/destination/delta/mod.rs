@@ -6,6 +6,7 @@ mod log;
 mod merge;
 mod obstacles;
 mod target;
+mod undo;
 
 use std::path::{Path, PathBuf};
 
@@ -25,6 +26,10 @@ pub struct Delta {
 impl Delta {
     pub fn new(storage: Storage) -> Self {
         Self { seals: Seals(storage.clone()), storage }
+    }
+
+    fn with_log<T>(&self, table: &str, work: impl FnOnce(&Log) -> Result<T>) -> Result<T> {
+        Log::open(&self.storage, table).and_then(|log| work(&log)).at(format!("table `{table}`"))
     }
 }
 
@@ -46,11 +51,7 @@ impl Destination for Delta {
     }
 
     fn table(&self, name: &str, job: &str) -> Result<Option<StoredTable>> {
-        let read = || {
-            let log = Log::open(&self.storage, name)?;
-            log.head()?.map(|head| log.describe(&head, job)).transpose()
-        };
-        read().at(format!("table `{name}`"))
+        self.with_log(name, |log| log.head()?.map(|head| log.describe(&head, job)).transpose())
     }
 
     fn upload(&self, table: &TableLoad, folder: &Path) -> Result<()> {
@@ -67,6 +68,18 @@ impl Destination for Delta {
             .files
             .iter()
             .try_for_each(|file| self.storage.delete(&format!("{}/{}", table.name, file.name)))
+    }
+
+    fn undo(&self, package: &Package, table: &str, only_checks: bool) -> Result<()> {
+        self.with_log(table, |log| undo::undo(log, package, only_checks))
+    }
+
+    fn is_overtaken(&self, package: &Package, table: &str) -> Result<bool> {
+        self.with_log(table, |log| undo::is_overtaken(log, package))
+    }
+
+    fn sweep(&self, package: &Package, table: &str) -> Result<()> {
+        self.with_log(table, |log| undo::sweep(log, package))
     }
 
     fn greatest(&self, table: &str, column: &str, workshop: &Workshop) -> Result<Option<String>> {

@@ -6,7 +6,7 @@ use deltalake::kernel::Add;
 use super::log::Log;
 use super::merge::Probe;
 use crate::destination::Tally;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::job::WriteRules;
 use crate::package::{DataFile, Package, TableLoad};
 use crate::schema::{Column, TableSchema, union};
@@ -72,6 +72,22 @@ impl<'a> Target<'a> {
     /// Sorted by path.
     pub fn files(&self) -> Result<Vec<Add>> {
         self.head.as_ref().map_or(Ok(Vec::new()), |head| self.log.files(head.version()))
+    }
+
+    pub fn files_to_merge(&self, rules: &WriteRules) -> Result<Vec<Add>> {
+        if rules.replaces_all() { Ok(Vec::new()) } else { self.files() }
+    }
+
+    /// A vacuum or a hand may have taken them while the package was pending.
+    pub fn check_sealed_files(&self) -> Result<()> {
+        let is_gone = |file: &Add| !self.log.local_path(file).exists();
+        self.sealed_files()?.into_iter().find(is_gone).map_or(Ok(()), |file| {
+            Err(Error::system(format!(
+                "the package's file {}/{} is gone",
+                self.load.name, file.path
+            ))
+            .with_hint("abort the package, so that its input is read again"))
+        })
     }
 
     pub fn sealed_files(&self) -> Result<Vec<Add>> {

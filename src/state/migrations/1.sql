@@ -3,13 +3,17 @@ CREATE TABLE pipelines (
     id INTEGER PRIMARY KEY,
     job TEXT NOT NULL,
     dataset_url TEXT NOT NULL,
+    -- In Unix seconds, to within a day.
+    used_at INTEGER NOT NULL,
     UNIQUE (job, dataset_url)
 ) STRICT;
 
 -- The newest sealed package of each pipeline, and a staged one after it.
 CREATE TABLE packages (
-    pipeline INTEGER NOT NULL REFERENCES pipelines,
+    pipeline INTEGER NOT NULL REFERENCES pipelines ON DELETE CASCADE,
     number INTEGER NOT NULL,
+    -- The package whose rows it loads, which is an earlier one after `packages fail`.
+    subject INTEGER NOT NULL,
     load_id TEXT NOT NULL,
     status TEXT NOT NULL CHECK (status IN ('staged', 'sealed', 'loaded')),
     -- Only while it is staged; after that the seal holds it.
@@ -19,7 +23,7 @@ CREATE TABLE packages (
 
 -- The ledger: which content has been loaded under which name.
 CREATE TABLE files (
-    pipeline INTEGER NOT NULL REFERENCES pipelines,
+    pipeline INTEGER NOT NULL REFERENCES pipelines ON DELETE CASCADE,
     resource TEXT NOT NULL,
     name TEXT NOT NULL,
     size INTEGER NOT NULL,
@@ -42,10 +46,28 @@ CREATE TABLE runs (
 ) STRICT;
 CREATE INDEX runs_by_job ON runs (job, id);
 
--- The resources that have made a table, and how far the incremental ones have got.
-CREATE TABLE resources (
-    pipeline INTEGER NOT NULL REFERENCES pipelines,
+-- How far each incremental resource has got.
+CREATE TABLE cursors (
+    pipeline INTEGER NOT NULL REFERENCES pipelines ON DELETE CASCADE,
+    resource TEXT NOT NULL,
+    cursor TEXT NOT NULL,
+    PRIMARY KEY (pipeline, resource)
+) STRICT;
+
+-- The tables that each resource has written to, and the first package that did.
+CREATE TABLE tables (
+    pipeline INTEGER NOT NULL REFERENCES pipelines ON DELETE CASCADE,
+    resource TEXT NOT NULL,
     name TEXT NOT NULL,
-    cursor TEXT,
-    PRIMARY KEY (pipeline, name)
+    since INTEGER NOT NULL,
+    PRIMARY KEY (pipeline, resource, name)
+) STRICT;
+
+-- The root tables that were given up on, whose packages keep their files.
+CREATE TABLE failures (
+    pipeline INTEGER NOT NULL REFERENCES pipelines ON DELETE CASCADE,
+    resource TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    load_id TEXT NOT NULL,
+    PRIMARY KEY (pipeline, resource, number)
 ) STRICT;

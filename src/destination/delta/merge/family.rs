@@ -40,7 +40,7 @@ impl<'a> Children<'a> {
             Ok((
                 table,
                 [
-                    Side::of_stored(table, table.files()?, workshop)?,
+                    Side::of_stored(table, table.files_to_merge(rules)?, workshop)?,
                     Side::of_package(table, workshop)?,
                 ],
             ))

@@ -42,22 +42,26 @@ pub fn plan(
     workshop: &Workshop,
     replay_path: &str,
 ) -> Result<Vec<Change>> {
-    match tables.split_last() {
+    tables.iter().filter(|table| !table.is_done).try_for_each(Target::check_sealed_files)?;
+    let mut changes = match tables.split_last() {
         Some((root, children)) if rules.is_selective() => {
-            plan_family(root, children, rules, workshop, replay_path)
+            plan_family(root, children, rules, workshop, replay_path)?
         }
-        _ => tables.iter().map(|table| plan_whole(table, rules, workshop)).collect(),
+        _ => {
+            tables.iter().map(|table| plan_whole(table, rules, workshop)).collect::<Result<_>>()?
+        }
+    };
+    for (table, change) in tables.iter().zip(&mut changes).filter(|_| rules.replaces_all()) {
+        change.removed = table.files()?;
+        change.read = Some((Probe::all(), change.removed.clone()));
     }
+    Ok(changes)
 }
 
 fn plan_whole(table: &Target, rules: &WriteRules, workshop: &Workshop) -> Result<Change> {
     let mut change = Change::default();
     if table.is_done {
         return Ok(change);
-    }
-    if rules.replaces_all() {
-        change.removed = table.files()?;
-        change.read = Some((Probe::all(), change.removed.clone()));
     }
     if table.partition_by.is_empty() {
         change.added = table.sealed_files()?;
@@ -81,7 +85,7 @@ fn plan_family(
 ) -> Result<Vec<Change>> {
     let new = Side::of_package(root, workshop)?;
     let probe = Probe::of(&new, rules);
-    let read = probe.filter(root, root.files()?);
+    let read = probe.filter(root, root.files_to_merge(rules)?);
     let mut stored = Side::of_stored(root, read.clone(), workshop)?;
     stored.prune(&probe);
     let children = Children::open(children, &root.load.name, rules, workshop)?;

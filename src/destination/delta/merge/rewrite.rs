@@ -217,7 +217,7 @@ impl Writer<'_> {
     }
 
     pub(super) fn table_writer(&self, layout: Layout) -> Result<TableWriter> {
-        let mut writer = TableWriter::new(self.workshop.folder.clone(), layout);
+        let mut writer = TableWriter::new(self.workshop.folder.clone(), self.table.package, layout);
         writer.set_columns(self.file_columns()).map(|()| writer)
     }
 

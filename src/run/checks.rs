@@ -1,0 +1,178 @@
+//! What is looked at before a package is sealed, since after that it must be loaded.
+
+use super::Run;
+use crate::destination::{Seals, StoredTable};
+use crate::error::{Error, Kind, Result};
+use crate::job::{Resource, SourceConfig, WriteRules};
+use crate::package::{Package, Purpose, TableLoad};
+use crate::schema::{Column, ColumnType, is_within};
+
+impl Run<'_> {
+    /// Going on without a table that the resource made would leave a gap in it.
+    pub(super) fn check_not_dropped(&self, resource: &str) -> Result<()> {
+        for name in self.pipeline.tables_made(resource)? {
+            let table = self.destination.table(&name, &self.job.name)?;
+            // A root table without our mark has been made again by someone else.
+            if table.is_none_or(|table| name == resource && table.last_package.is_none()) {
+                return Err(self.dropped(&name, resource));
+            }
+        }
+        Ok(())
+    }
+
+    fn dropped(&self, table: &str, resource: &str) -> Error {
+        let command = match self.job.source {
+            SourceConfig::Folder(_) => {
+                format!("`freshet run {} --full-refresh {resource}`", self.job.name)
+            }
+            _ => "--full-refresh".to_owned(),
+        };
+        Error::system(format!(
+            "the table `{table}` has been dropped, with the rows that were loaded into it"
+        ))
+        .with_hint(format!("restore it, or load it again from the source with {command}"))
+    }
+
+    /// A refresh empties the table, and could not bring back the rows of another job.
+    pub(super) fn check_not_shared(&self, resource: &Resource) -> Result<()> {
+        let seals = self.destination.seals();
+        let mut own = vec![self.job.name.clone()];
+        while let Some(Purpose::Adopt { former }) =
+            seals.read(&own[own.len() - 1], 1)?.map(|first| first.purpose)
+        {
+            own.push(former);
+        }
+        for other in seals.jobs()?.into_iter().filter(|job| !own.contains(job)) {
+            if self
+                .destination
+                .table(&resource.table, &other)?
+                .is_some_and(|table| table.last_package.is_some())
+            {
+                return Err(Error::input(format!(
+                    "`{}` also holds rows of `{other}`, which a full refresh would remove",
+                    resource.table
+                ))
+                .with_hint("to remove them all the same, drop the table first"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Tables commit one by one, so two jobs that merged into one family could leave orphans.
+    pub(super) fn check_owner(&self, resource: &Resource) -> Result<()> {
+        let Some(owner) = self
+            .destination
+            .seals()
+            .owner(&resource.table)?
+            .filter(|owner| *owner != self.job.name)
+        else {
+            return Ok(());
+        };
+        Err(Error::input(format!("job `{owner}` merges into `{}` and its child tables, so no other job may write to them", resource.table))
+            .with_hint(format!("load into another table; or, if `{owner}` is retired, delete {} in the dataset", Seals::owner_path(&resource.table))))
+    }
+
+    /// A table that has this package's number already would pass over the package.
+    pub(super) fn check_sealed(&self, table: &StoredTable, package: &Package) -> Result<()> {
+        if table.last_package < Some(package.number) {
+            return Ok(());
+        }
+        if self.destination.seals().read(&package.job, package.number)?.is_some() {
+            return Err(Error::new(
+                Kind::Raced,
+                "another copy of this job keeps sealing packages first",
+            ));
+        }
+        Err(Error::system(format!(
+            "`{}` holds rows of this job, but the record of which files they came from is gone",
+            table.schema.name
+        ))
+        .with_hint(format!("restore _freshet/{} in the dataset, or remove the job's tables to load everything again", package.job)))
+    }
+}
+
+/// Finds before the seal what would keep a table from taking its rows. `rules` is for a root table.
+pub fn check_columns(
+    table: &TableLoad,
+    stored: Option<&StoredTable>,
+    rules: Option<&WriteRules>,
+) -> Result<()> {
+    use ColumnType::{Binary, Double, Float, Json, Nested};
+    let refuse = |problem: String, hint: &str| {
+        Err(Error::input(problem).at(format!("table `{}`", table.name)).with_hint(hint))
+    };
+    let type_of = |name: &String| {
+        table.columns.iter().find(|column| column.name == *name).map(|column| &column.data_type)
+    };
+    let (wanted, actual) = (
+        rules.map_or(&[][..], |rules| &rules.partition_by),
+        stored.map(|stored| &stored.schema.partition_by[..]),
+    );
+    let partition_by = if wanted.is_empty() { actual.unwrap_or_default() } else { wanted };
+    if actual.is_some_and(|actual| actual != partition_by)
+        && !rules.is_some_and(WriteRules::replaces_all)
+    {
+        let problem = format!(
+            "it is partitioned by {:?}, and `partition_by` says {wanted:?}",
+            actual.unwrap_or_default()
+        );
+        return refuse(
+            problem,
+            "drop `partition_by` to follow the table, or lay the table out anew with one run of `replace`",
+        );
+    }
+    for name in partition_by {
+        match type_of(name) {
+            None => {
+                return refuse(
+                    format!("the partition column `{name}` has no value yet"),
+                    "check its name, or give it a `data_type`",
+                );
+            }
+            Some(Float | Double) if wanted.is_empty() => {}
+            Some(unfit @ (Binary | Float | Double | Json | Nested(_))) => {
+                return refuse(
+                    format!("the partition column `{name}` is {unfit}"),
+                    "partition by text, integers, decimals, dates, timestamps or booleans",
+                );
+            }
+            Some(_) => {}
+        }
+    }
+    let ordered = rules.into_iter().flat_map(|rules| rules.range.iter().chain(&rules.dedup_sort));
+    if let Some(name) = ordered.into_iter().find(|name| matches!(type_of(name), Some(Nested(_)))) {
+        return refuse(
+            format!("`{name}` is nested, so its values have no order"),
+            "name a column of plain values",
+        );
+    }
+    let decisive =
+        rules.into_iter().flat_map(|rules| rules.dedup_sort.iter().chain(&rules.hard_delete));
+    let excluded = rules
+        .into_iter()
+        .flat_map(|rules| rules.update_exclude.iter().chain(&rules.compare_exclude));
+    let named = decisive.map(|name| (name, true)).chain(excluded.map(|name| (name, false)));
+    for (name, needs_value) in named.filter(|(name, _)| type_of(name).is_none()) {
+        let is_meant = |Column { name: own, data_type, .. }: &&Column| {
+            matches!(data_type, Json | Nested(_)) && is_within(name, own)
+                || needs_value && is_within(own, name)
+                || own.replace("__", "_") == *name
+        };
+        if let Some(column) = table.columns.iter().find(is_meant) {
+            return refuse(
+                format!(
+                    "the job names `{name}`, which is no column, but there is `{}`",
+                    column.name
+                ),
+                "name a whole column as the table spells it",
+            );
+        }
+    }
+    if table.columns.len() == partition_by.len() {
+        return refuse(
+            "no column has a type or a value, other than a partition column".to_owned(),
+            "check `include` and `exclude`",
+        );
+    }
+    Ok(())
+}

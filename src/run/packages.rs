@@ -1,0 +1,327 @@
+//! Inspects and recovers load packages. Each decision is a seal of its own, so every host learns
+//! of it and finishes it.
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use super::Run;
+use super::attempts::Attempt;
+use super::history::History;
+use crate::error::{Error, Kind, Result};
+use crate::job::WriteDisposition;
+use crate::package::{Package, Purpose, ResourceLoad};
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    /// Only this host's state folder has it.
+    Staged,
+    /// Sealed, and not in all its tables yet.
+    Pending,
+    Loaded,
+    Failed,
+    Aborted,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PackageReport {
+    pub job: String,
+    pub number: u64,
+    pub load_id: String,
+    pub created_at: DateTime<Utc>,
+    pub purpose: Purpose,
+    pub status: Standing,
+    pub tables: Vec<PackagedTable>,
+    pub attempts: Vec<Attempt>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PackagedTable {
+    pub name: String,
+    pub write_disposition: WriteDisposition,
+    pub rows: u64,
+    pub files: usize,
+    pub status: Standing,
+}
+
+impl std::fmt::Display for Standing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Run<'_> {
+    /// Every package, the oldest first.
+    pub fn list(&mut self) -> Result<Vec<PackageReport>> {
+        let history = self.history()?;
+        let staged = self.pipeline.staged()?.filter(|staged| history.get(staged.number).is_none());
+        let open = history.0.last().map(Package::subject);
+        let describe = |package: &Package| {
+            let (failed, mut tables) = (history.failed_tables(package.number), Vec::new());
+            let status = match history.get(package.number) {
+                None => Standing::Staged,
+                Some(_) if history.is_aborted(package.number) => Standing::Aborted,
+                Some(_) => Standing::Loaded,
+            };
+            for resource in &package.resources {
+                for table in &resource.tables {
+                    let status = match status {
+                        Standing::Loaded if failed.contains(&resource.name) => Standing::Failed,
+                        Standing::Loaded
+                            if open == Some(package.number)
+                                && !self.has(package, &resource.name)
+                                && !self.has(package, &table.name) =>
+                        {
+                            Standing::Pending
+                        }
+                        other => other,
+                    };
+                    let (name, write_disposition) =
+                        (table.name.clone(), resource.write.disposition);
+                    tables.push(PackagedTable {
+                        name,
+                        write_disposition,
+                        rows: table.rows(),
+                        files: table.files.len(),
+                        status,
+                    });
+                }
+            }
+            let worst = [Standing::Pending, Standing::Failed]
+                .into_iter()
+                .find(|worst| tables.iter().any(|table| table.status == *worst));
+            let Package { job, number, load_id, created_at, purpose, .. } = package.clone();
+            let attempts =
+                if purpose.undoes().is_some() { Vec::new() } else { self.attempts(package)? };
+            Ok(PackageReport {
+                job,
+                number,
+                load_id,
+                created_at,
+                purpose,
+                status: worst.unwrap_or(status),
+                tables,
+                attempts,
+            })
+        };
+        history.0.iter().chain(&staged).map(describe).collect()
+    }
+
+    /// Gives up on one root table of the pending package, and loads the rest.
+    pub fn fail(&mut self, number: u64, table: &str) -> Result<()> {
+        let history = self.history()?;
+        let package = find(&history, number)?;
+        let resource = with_tables(package, table)?;
+        let mut tables = history.failed_tables(number);
+        let is_open =
+            history.0.last().map(Package::subject) == Some(number) && !history.is_aborted(number);
+        if !is_open || tables.contains(&resource.name) || self.has(package, table) {
+            return Err(Error::usage(format!("`{table}` of package {number} is not pending")));
+        }
+        self.undo(package, resource, true)?;
+        tables.push(resource.name.clone());
+        let cause = self.attempts(package)?.pop().map(|attempt| attempt.error.cause.clone());
+        self.say("give up", "Gave up", format!("on `{table}` of package {number}. `freshet packages retry {} {number}` loads it later", self.job.name));
+        let seal = self.new_package(
+            history.0.len() as u64 + 1,
+            Purpose::Fail { of: number, tables, cause },
+            Vec::new(),
+        );
+        self.decide(&Package { load_id: package.load_id.clone(), ..seal })
+    }
+
+    /// Loads what was given up on under a new number, or else tries the pending package again.
+    pub fn retry(&mut self, number: u64, table: Option<&str>) -> Result<()> {
+        let was_open = self.list()?.iter().any(|package| {
+            package.number == number
+                && matches!(package.status, Standing::Staged | Standing::Pending)
+        });
+        let last = self.retrying(Self::recover)?;
+        let history = self.history()?;
+        let mut tables = history.failed_tables(number);
+        tables.retain(|failed| table.is_none_or(|table| table == failed));
+        if tables.is_empty() && was_open {
+            self.say("load", "Loaded", format!("package {number}"));
+            return Ok(());
+        }
+        let package = find(&history, number)?;
+        if tables.is_empty() {
+            return Err(Error::usage(format!(
+                "package {number} has no failed table{}",
+                table.map_or(String::new(), |table| format!(" `{table}`"))
+            )));
+        }
+        let mut resources = Vec::new();
+        for failed in tables.iter().filter_map(|table| package.resource(table)) {
+            self.check_retry(&history, package, failed)?;
+            resources.push(ResourceLoad { tables: failed.tables.clone(), ..failed.emptied() });
+        }
+        self.say(
+            "load",
+            "Loaded",
+            format!("`{}` of package {number} as package {}", tables.join("`, `"), last + 1),
+        );
+        // Its rows are stamped with the time of their run already.
+        let seal = Package {
+            created_at: package.created_at,
+            ..self.new_package(last + 1, Purpose::Retry { of: number }, resources)
+        };
+        self.decide(&seal)
+    }
+
+    fn check_retry(
+        &self,
+        history: &History,
+        package: &Package,
+        failed: &ResourceLoad,
+    ) -> Result<()> {
+        let overtakes = |load: &ResourceLoad| {
+            !load.tables.is_empty()
+                && (load.starts_over || load.write.disposition != WriteDisposition::Append)
+        };
+        let is_overtaken = history
+            .standing_after(package.number)
+            .filter_map(|later| later.resource(&failed.name))
+            .any(overtakes);
+        if is_overtaken || self.destination.is_overtaken(package, &failed.name)? {
+            return Err(Error::input(format!("a later merge, replace or scd2 has overtaken `{}` of package {}", failed.name, package.number))
+                .with_hint(format!("its older rows could undo newer ones; to read its files again, see `freshet state rewind {}`", self.job.name)));
+        }
+        // A vacuum may have taken the uploads, which no commit refers to.
+        for table in failed.tables.iter().filter(|_| !self.options.dry_run) {
+            self.destination.upload(table, &self.folder_of(package).join(&table.name))?;
+        }
+        self.undo(package, failed, self.options.dry_run)
+    }
+
+    /// Takes a package back, so that the next run reads its input again.
+    pub fn abort(&mut self, number: u64) -> Result<()> {
+        let history = self.history()?;
+        if let Some(staged) = self
+            .pipeline
+            .staged()?
+            .filter(|staged| staged.number == number && history.get(number).is_none())
+        {
+            self.say(
+                "discard",
+                "Discarded",
+                format!(
+                    "package {number}, which was never sealed. The next run reads its input again"
+                ),
+            );
+            return if self.options.dry_run { Ok(()) } else { self.discard(&staged) };
+        }
+        let package = find(&history, number)?;
+        if package.purpose.undoes().is_some() || history.is_aborted(number) {
+            return Err(Error::usage(format!("package {number} has nothing left to take back")));
+        }
+        if let Some(later) = history.standing_after(number).last() {
+            return Err(Error::input(format!(
+                "package {} has followed package {number}",
+                later.number
+            ))
+            .with_hint("abort packages from the newest down"));
+        }
+        package.resources.iter().try_for_each(|resource| self.undo(package, resource, true))?;
+        let before = history.knowledge(number as usize - 1);
+        let resources = package.resources.iter().map(|load| before.undoing(load)).collect();
+        self.say(
+            "abort",
+            "Aborted",
+            format!("package {number}. The next run reads its input again"),
+        );
+        self.decide(&self.new_package(
+            history.0.len() as u64 + 1,
+            Purpose::Abort { of: number },
+            resources,
+        ))
+    }
+
+    /// Undoes the commits that a resource has made, its root's first.
+    pub(super) fn undo(
+        &self,
+        package: &Package,
+        resource: &ResourceLoad,
+        only_checks: bool,
+    ) -> Result<()> {
+        for table in resource.tables.iter().rev() {
+            match self.destination.undo(package, &table.name, only_checks) {
+                // A root table that cannot even be opened may be why the package is stuck.
+                Err(_)
+                    if table.name == resource.name
+                        && !self.is_mirrored_as_loaded(package)?
+                        && self.destination.table(&table.name, &package.job).is_err() => {}
+                undone => undone?,
+            }
+            if !only_checks {
+                crate::faults::failpoint("undone");
+            }
+        }
+        Ok(())
+    }
+
+    fn is_mirrored_as_loaded(&self, package: &Package) -> Result<bool> {
+        Ok(self.pipeline.last_sealed()?.is_some_and(|last| {
+            last.number == package.number && last.status == crate::state::Status::Loaded
+        }))
+    }
+
+    fn has(&self, package: &Package, table: &str) -> bool {
+        self.destination.table(table, &package.job).is_ok_and(|found| {
+            found.is_some_and(|found| found.last_package >= Some(package.number))
+        })
+    }
+
+    /// Catches up with the destination, and finishes an abort that was interrupted.
+    pub(super) fn history(&mut self) -> Result<History> {
+        let (_, pending) = self.catch_up()?;
+        if let Some(abort) = pending.filter(|pending| {
+            matches!(pending.purpose, Purpose::Abort { .. }) && !self.options.dry_run
+        }) {
+            self.retrying(|run| run.load(&abort))?;
+        }
+        History::read(self.destination.seals(), &self.job.name)
+    }
+
+    /// Seals a decision and carries it out, unless this is a dry run.
+    pub(super) fn decide(&mut self, seal: &Package) -> Result<()> {
+        if self.options.dry_run {
+            return Ok(());
+        }
+        self.pipeline.staged()?.map(|staged| self.discard(&staged)).transpose()?;
+        if !self.retrying(|run| run.destination.seals().claim(seal))? {
+            return Err(Error::new(
+                Kind::Raced,
+                "another copy of this job has sealed a package meanwhile",
+            )
+            .with_hint("look again with `freshet packages list`"));
+        }
+        crate::faults::failpoint("sealed");
+        self.pipeline.mark_sealed(seal)?;
+        self.retrying(|run| run.load(seal))
+    }
+
+    pub(super) fn say(&mut self, planned: &str, done: &str, what: String) {
+        self.report.notes.push(if self.options.dry_run {
+            format!("Would {planned} {what}")
+        } else {
+            format!("{done} {what}")
+        });
+    }
+}
+
+fn find(history: &History, number: u64) -> Result<&Package> {
+    history.get(number).ok_or_else(|| {
+        Error::usage(format!("no package {number} is sealed"))
+            .with_hint("see `freshet packages list`")
+    })
+}
+
+fn with_tables<'a>(package: &'a Package, table: &str) -> Result<&'a ResourceLoad> {
+    let loading = || package.resources.iter().filter(|resource| !resource.tables.is_empty());
+    loading().find(|resource| resource.name == table).ok_or_else(|| {
+        let names: Vec<&str> = loading().map(|resource| resource.name.as_str()).collect();
+        Error::usage(format!("package {} has no root table `{table}`", package.number))
+            .with_hint(format!("it has: {}", names.join(", ")))
+    })
+}

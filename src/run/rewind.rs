@@ -1,0 +1,110 @@
+//! Shows and changes by hand what a job knows: its cursors, and the files that it has read.
+
+use serde::Serialize;
+
+use super::Run;
+use crate::error::{Error, Result};
+use crate::job::{Resource, WriteDisposition, glob_matcher};
+use crate::package::{Cursor, Purpose, ResourceLoad};
+use crate::schema::Point;
+
+#[derive(Debug, Serialize)]
+pub struct ResourceState {
+    pub resource: String,
+    pub cursor_column: Option<String>,
+    pub cursor: Option<String>,
+    pub files: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Rewind {
+    /// Where the cursor goes. Without it or `files`, everything is forgotten.
+    pub to: Option<String>,
+    /// A glob for the files to forget, which are all by default.
+    pub files: Option<String>,
+    pub allow_duplicates: bool,
+}
+
+impl Run<'_> {
+    pub fn show_state(&mut self) -> Result<Vec<ResourceState>> {
+        self.history()?;
+        let describe = |resource: &Resource| {
+            let (cursor_column, cursor) = self
+                .pipeline
+                .cursor(&resource.table)?
+                .map(|cursor| (cursor.column, cursor.value))
+                .unzip();
+            let files = self.pipeline.ledger(&resource.ledger_name()).names()?;
+            Ok(ResourceState { resource: resource.table.clone(), cursor_column, cursor, files })
+        };
+        self.job.resources.iter().map(describe).collect()
+    }
+
+    /// Builds the state folder's mirror anew from the destination.
+    pub fn sync(&mut self) -> Result<()> {
+        let staged = self.pipeline.staged()?;
+        if !self.options.dry_run {
+            self.pipeline.forget_all()?;
+        }
+        let count = self.history()?.0.len();
+        if let Some(staged) =
+            staged.filter(|staged| staged.number as usize > count && !self.options.dry_run)
+        {
+            self.pipeline.mark_staged(&staged)?;
+        }
+        self.say(
+            "rebuild",
+            "Rebuilt",
+            format!("the state of `{}` from {count} seal(s)", self.job.name),
+        );
+        Ok(())
+    }
+
+    pub fn rewind(
+        &mut self,
+        name: &str,
+        Rewind { to, files, allow_duplicates }: &Rewind,
+    ) -> Result<()> {
+        let resource = self.job.resource(name)?;
+        let last = self.retrying(Self::recover)?;
+        let table = self.destination.table(&resource.table, &self.job.name)?;
+        if table.is_some()
+            && resource.write.disposition == WriteDisposition::Append
+            && !allow_duplicates
+        {
+            return Err(Error::usage(format!("`{}` appends, so the rows that are read again would be there twice", resource.table))
+                .with_hint(format!("use `freshet packages abort` or `freshet run {} --full-refresh {}`, or add --allow-duplicates", self.job.name, resource.table)));
+        }
+        let mut load = ResourceLoad {
+            starts_over: to.is_none() && files.is_none(),
+            ..ResourceLoad::of(resource)
+        };
+        let glob = glob_matcher(files.as_deref().unwrap_or("**"))?;
+        load.ledger.forgotten = self.pipeline.ledger(&load.ledger_name).names()?;
+        load.ledger.forgotten.retain(|name| glob.is_match(name));
+        let mut what = format!("{} file(s) of `{}`", load.ledger.forgotten.len(), resource.table);
+        if let Some(value) = to.clone() {
+            let keys = resource
+                .incremental
+                .as_ref()
+                .ok_or_else(|| Error::usage(format!("`{}` has no cursor", resource.table)))?;
+            let column = table
+                .iter()
+                .flat_map(|table| &table.schema.columns)
+                .find(|column| column.name == keys.cursor_path);
+            if let Some(column) =
+                column.filter(|column| Point::parse(&value, &column.data_type).is_none())
+            {
+                return Err(Error::usage(format!(
+                    "{value:?} does not fit the cursor `{}`, which is {}",
+                    column.name, column.data_type
+                )));
+            }
+            what += &format!(", with the cursor at {value}");
+            load.cursor =
+                Some(Cursor { column: keys.cursor_path.clone(), value, ties: Some(Vec::new()) });
+        }
+        self.say("forget", "Forgot", what);
+        self.decide(&self.new_package(last + 1, Purpose::Rewind, vec![load]))
+    }
+}
