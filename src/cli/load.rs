@@ -8,6 +8,7 @@ use crate::job::{
     Trigger, WriteDisposition,
 };
 use crate::run::Options;
+use crate::state::State;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -138,9 +139,7 @@ fn shared_stem(paths: &[PathBuf]) -> Result<String> {
 
 /// The normaliser may read its input twice, which a pipe cannot give.
 fn spool_input(state: &Path) -> Result<tempfile::TempPath> {
-    let mut spool = std::fs::create_dir_all(state)
-        .and_then(|()| tempfile::NamedTempFile::new_in(state))
-        .at(state.display())?;
+    let mut spool = State::spool(state)?;
     std::io::copy(&mut std::io::stdin().lock(), spool.as_file_mut()).at("standard input")?;
     Ok(spool.into_temp_path())
 }

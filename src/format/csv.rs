@@ -5,6 +5,7 @@
 
 use super::{as_text, find_any};
 use crate::error::{Error, Result};
+use crate::schema::number::{self, Number};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Dialect {
@@ -56,6 +57,24 @@ impl<'a> Splitter<'a> {
     #[inline(always)]
     pub fn starts_empty(&self) -> bool {
         self.text.as_bytes().get(self.at) == Some(&self.delimiter)
+    }
+
+    /// Moves past the next cell if it is a number that `take` accepts, and more cells follow.
+    /// Reading the digits finds the cell's end, which saves looking for it first.
+    #[inline(always)]
+    pub fn take_number(&mut self, take: impl FnOnce(Number) -> bool) -> bool {
+        let rest = self
+            .text
+            .as_bytes()
+            .get(self.at..)
+            .filter(|_| matches!(self.delimiter, b',' | b';' | b'\t' | b'|'));
+        let Some((number, length)) = rest.and_then(|rest| number::parse_start(rest, true)) else {
+            return false;
+        };
+        let is_taken =
+            self.text.as_bytes().get(self.at + length) == Some(&self.delimiter) && take(number);
+        self.at += if is_taken { length + 1 } else { 0 };
+        is_taken
     }
 
     /// The next cell unless it is empty, and whether it ends its row.

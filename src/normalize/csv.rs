@@ -7,6 +7,7 @@ use crate::error::{Error, Result};
 use crate::format::Fault;
 use crate::format::csv::{Header, Splitter, filled, first_row};
 use crate::schema::Value;
+use crate::schema::number::Number;
 
 #[derive(Default)]
 pub struct CsvWalker {
@@ -56,6 +57,18 @@ impl CsvWalker {
         let mut row = rows.open_root()?;
         let mut count = 0;
         while !ends_row {
+            if let (Some(Some(column)), Some(row)) = (self.columns.get(count), &row)
+                && rows.takes_numbers(column)
+                && splitter.take_number(|number| match number {
+                    Number::Int(int) => rows.put_plainly(row, column, Value::Int(int)),
+                    Number::Double(double) => {
+                        rows.put_plainly(row, column, Value::Double(double, ""))
+                    }
+                })
+            {
+                count += 1;
+                continue;
+            }
             let cell;
             (cell, ends_row) = splitter.cell()?;
             match (cell, self.columns.get_mut(count), &mut row) {

@@ -242,16 +242,28 @@ impl<'a> Rows<'a> {
 
     #[inline(always)]
     pub fn put(&mut self, row: &mut Row, column: &mut Slot, value: Value) -> Result<()> {
+        if self.put_plainly(row, column, value) { Ok(()) } else { self.place(row, column, value) }
+    }
+
+    /// False if the value needs more than a plain conversion, and so was not stored.
+    #[inline(always)]
+    pub fn put_plainly(&mut self, row: &Row, column: &Slot, value: Value) -> bool {
         if column.epoch == self.epoch {
             let cells = &mut self.cells[column.id];
             if row.index >= cells.free_row
                 && let Some(stored) = value.fit_plainly(&cells.data_type)
             {
                 cells.push(row.index, stored);
-                return Ok(());
+                return true;
             }
         }
-        self.place(row, column, value)
+        false
+    }
+
+    #[inline(always)]
+    pub fn takes_numbers(&self, column: &Slot) -> bool {
+        column.epoch == self.epoch
+            && matches!(self.cells[column.id].data_type, ColumnType::Bigint | ColumnType::Double)
     }
 
     #[inline(always)]

@@ -67,7 +67,10 @@ impl Run<'_> {
     fn commit_tables(&mut self, package: &Package) -> Result<()> {
         let workshop = self.workshop(package);
         for sealed in package.resources.iter().filter(|resource| !resource.tables.is_empty()) {
-            if self.follows_crash && !sealed.write.replaces_all() {
+            if self.follows_crash
+                && !sealed.write.replaces_all()
+                && sealed.name != super::rejects::TABLE
+            {
                 self.check_not_dropped(&sealed.name)?;
             }
             let (mut resource, mut started) = (Cow::Borrowed(sealed), Utc::now());

@@ -24,10 +24,21 @@ impl Run<'_> {
         }
         // A refresh of every table makes up for whatever a stuck package holds.
         let is_superseded = self.job.resources.iter().all(|resource| self.refreshes(resource));
-        if let Some(package) = pending.filter(|package| !is_superseded || self.is_own(package)) {
+        if let Some(package) = pending {
             self.follows_crash = true;
             let tables_before = self.report.tables.len();
-            self.load(&package)?;
+            match self.load(&package) {
+                Err(error) if is_superseded && !self.is_own(&package) && self.stuck.is_some() => {
+                    let _ = self.abort(package.subject());
+                    self.report.notes.push(format!(
+                        "passed over package {}, which is stuck: {}",
+                        package.subject(),
+                        error.cause
+                    ));
+                    (number, self.stuck) = (self.catch_up()?.0, None);
+                }
+                loaded => loaded?,
+            }
             if self.report.tables.len() > tables_before && !self.is_own(&package) {
                 self.report.notes.push(format!(
                     "finished package {}, which an earlier run had left",

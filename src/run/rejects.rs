@@ -10,7 +10,7 @@ use crate::normalize::{Task, normalize};
 use crate::package::{Package, ResourceLoad};
 use crate::schema::ColumnType::{Bigint, Text, Timestamp};
 
-const TABLE: &str = "_freshet_rejects";
+pub const TABLE: &str = "_freshet_rejects";
 
 impl Run<'_> {
     /// `files` hold rejects as JSON lines.

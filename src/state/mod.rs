@@ -53,7 +53,8 @@ impl State {
 
     /// For commands that only look, and so make no state folder.
     pub fn open_if_present(folder: &Path) -> Result<Option<Self>> {
-        folder.join(DATABASE).exists().then(|| Self::open(folder)).transpose()
+        let opened = folder.join(DATABASE).exists().then(|| Self::open(folder)).transpose();
+        opened.map_err(|error| error.with_hint("the next run rebuilds a damaged database"))
     }
 
     /// None if the job is running already.
@@ -63,6 +64,23 @@ impl State {
             Err(std::fs::TryLockError::WouldBlock) => Ok(None),
             locked => Ok(locked.map(|()| Some(JobLock { _file: file }))?),
         }
+    }
+
+    /// A place for input that can be read only once. A killed process leaves it for a day.
+    pub fn spool(folder: &Path) -> Result<tempfile::NamedTempFile> {
+        let spools = folder.join("spool");
+        for entry in spools.read_dir().into_iter().flatten().flatten() {
+            let age = entry
+                .metadata()
+                .and_then(|found| found.modified())
+                .map(|time| time.elapsed().unwrap_or_default());
+            if age.is_ok_and(|age| age > Duration::from_secs(86_400)) {
+                let _ = std::fs::remove_file(entry.path());
+            }
+        }
+        std::fs::create_dir_all(&spools)
+            .and_then(|()| tempfile::NamedTempFile::new_in(&spools))
+            .at(spools.display())
     }
 
     /// Holds a folder for each package of the job that is not loaded yet.

@@ -172,15 +172,10 @@ pub fn is_overtaken(log: &Log, package: &Package) -> Result<bool> {
 /// Removes the files that were written under a loaded package's number and never committed.
 pub fn sweep(log: &Log, package: &Package) -> Result<()> {
     let Some(head) = log.head()? else { return Ok(()) };
-    let actions = match fate(
-        log,
-        head.version(),
-        log.describe(&head, &package.job)?.last_package,
-        package,
-    )? {
-        Fate::Committed(_, actions) => actions,
-        Fate::NotCommitted => Vec::new(),
-        Fate::Undone => return Ok(()),
+    let last_package = log.describe(&head, &package.job)?.last_package;
+    // Otherwise the table may have been given up on, and its files be waiting for a retry.
+    let Fate::Committed(_, actions) = fate(log, head.version(), last_package, package)? else {
+        return Ok(());
     };
     let committed: Vec<&str> = actions
         .iter()
