@@ -223,3 +223,75 @@ fn the_state_of_a_job_that_is_out_of_use_is_dropped_and_can_come_back() {
     assert_eq!(["pipelines", "files", "runs"].map(count), [1; 3]);
     project.freshet("run old").succeeds().prints("Nothing new");
 }
+
+#[test]
+fn a_retry_never_wipes_or_doubles_what_was_loaded_since() {
+    let project = Project::with_resource("glob = '*'");
+    project.land("a.jsonl", records([1]));
+    project.run().succeeds();
+    project.call_until("run job --full-refresh", "mirrored");
+    project.freshet("packages fail job 2 rows").succeeds();
+    project.land("b.jsonl", records([2]));
+    project.run().succeeds();
+    project.freshet("packages retry job 2").fails(1, &["overtaken"]);
+    project.land("c.jsonl", records([3]));
+    project.land("d.jsonl", records([4]));
+    project.run_until("mirrored");
+    project.freshet("packages fail job 5 rows").succeeds();
+    project.freshet("state rewind job rows --files c.* --allow-duplicates").succeeds();
+    project.run().succeeds();
+    project.freshet("packages retry job 5").fails(2, &["no failed table"]);
+    assert_eq!(project.ids("rows"), [1, 2, 3, 4]);
+}
+
+#[test]
+fn a_table_that_is_away_or_out_of_date_causes_no_duplicate_and_no_gap() {
+    let project = Project::with_resource("glob = '*'");
+    for id in [1, 2] {
+        project.land(&format!("{id}.jsonl"), records([id]));
+        project.run().succeeds();
+    }
+    project.rename("lake/bronze/rows", "away");
+    project.freshet("packages abort job 2").succeeds();
+    project.rename("away", "lake/bronze/rows");
+    project.run().succeeds();
+    assert_eq!(project.ids("rows"), [1, 2]);
+    let newest = format!("lake/bronze/rows/_delta_log/{:020}.json", 3);
+    project.write(&newest, "garbage");
+    project.freshet("--state other packages abort job 4").fails(1, &["table `rows`"]);
+    project.remove(&newest);
+    project.run().fails(1, &["dropped or swapped"]);
+}
+
+#[test]
+fn an_abort_that_has_become_unsafe_can_be_withdrawn() {
+    let keys = |glob| {
+        format!(
+            "[resources.rows]\nglob = '{glob}'\nwrite_disposition = 'merge'\nprimary_key = 'id'"
+        )
+    };
+    let project = Project::with_job(&keys("a*"));
+    project.set_job("other", &keys("b*"));
+    for name in ["a1.jsonl", "a2.jsonl"] {
+        project.land(name, records([1]));
+        project.run().succeeds();
+    }
+    project.call_until("packages abort job 2", "sealed");
+    project.land("b.jsonl", records([2]));
+    project.freshet("run other").succeeds();
+    project.run().fails(1, &["freshet packages abort job 3"]);
+    project.freshet("packages abort job 3").succeeds();
+    project.run().succeeds().prints("Nothing new");
+    assert_eq!(project.freshet("packages show job 2 --json").json()["status"], "loaded");
+}
+
+#[test]
+fn a_pending_package_survives_a_vacuum() {
+    let project = Project::with_resource("glob = '*'");
+    project.land("a.jsonl", orders(0..2));
+    project.run_until("mirrored");
+    project.remove("lake/bronze/rows");
+    project.freshet("run job --dry-run").succeeds().prints("first finish package 1");
+    project.run().succeeds();
+    assert_holds(&project, 0..2);
+}

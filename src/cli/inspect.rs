@@ -126,7 +126,12 @@ fn describe_statuses(statuses: &[JobStatus]) -> String {
             }),
         );
         let error = runs.first().and_then(|run| run.error.as_ref());
-        let hint = error.and_then(|error| error.hint.as_ref());
+        // A command may have dealt with the package that the run failed on.
+        let is_dealt_with = runs
+            .first()
+            .zip(last_package.as_ref())
+            .is_some_and(|(run, last)| run.stuck.is_some_and(|stuck| stuck < last.subject));
+        let hint = error.and_then(|error| error.hint.as_ref()).filter(|_| !is_dealt_with);
         let pending = last_package.as_ref().filter(|package| package.status == Status::Sealed);
         footer.extend(next_tick.map(|tick| format!("\n{job}: next cron tick at {}", time(tick))));
         footer.extend(pending.map(

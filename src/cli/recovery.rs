@@ -165,7 +165,7 @@ fn describe_packages(packages: &[PackageReport]) -> String {
             }
             Purpose::Abort { of } => format!("the abort of package {of}"),
             Purpose::Adopt { former } => format!("the state of `{former}`"),
-            Purpose::Rewind => "a rewind".to_owned(),
+            Purpose::Rewind { .. } => "a rewind".to_owned(),
         };
         vec![
             package.job.clone(),

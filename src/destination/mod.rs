@@ -42,6 +42,9 @@ pub trait Destination {
     /// It may be called twice.
     fn undo(&self, package: &Package, table: &str, only_checks: bool) -> Result<()>;
 
+    /// Whether the table has a commit of the package that is not undone.
+    fn holds(&self, package: &Package, table: &str) -> Result<bool>;
+
     /// Whether another writer has swapped rows of the table since the package was made.
     fn is_overtaken(&self, package: &Package, table: &str) -> Result<bool>;
 

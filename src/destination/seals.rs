@@ -15,7 +15,14 @@ fn path(job: &str, number: u64) -> String {
 impl Seals {
     pub fn read(&self, job: &str, number: u64) -> Result<Option<Package>> {
         let path = path(job, number);
-        self.0.get(&path)?.map(|json| Package::from_json(&json).at(&path)).transpose()
+        self.0
+            .get(&path)?
+            .map(|json| {
+                Package::from_json(&json)
+                    .at(&path)
+                    .map_err(|error| error.with_hint("restore that file"))
+            })
+            .transpose()
     }
 
     /// Claims the package's number. False if another package has it. It may be called twice.
@@ -60,12 +67,19 @@ impl Seals {
         self.0.put_if_absent(&Self::owner_path(table), job.to_owned().into()).map(drop)
     }
 
-    /// Lists every seal of the job, so it is for first runs only.
-    pub fn newest_load(&self, job: &str) -> Result<Option<Package>> {
+    /// Lists every seal of the job, so it is not for every run.
+    pub fn highest(&self, job: &str) -> Result<u64> {
         let names = self.0.list(&format!("{FOLDER}/{job}"))?;
-        let number = names.iter().filter_map(|name| name.strip_suffix(".json")?.parse().ok()).max();
+        Ok(names
+            .iter()
+            .filter_map(|name| name.strip_suffix(".json")?.parse().ok())
+            .max()
+            .unwrap_or(0))
+    }
+
+    pub fn newest_load(&self, job: &str) -> Result<Option<Package>> {
         let mut packages =
-            (1..=number.unwrap_or(0)).rev().filter_map(|number| self.read(job, number).transpose());
+            (1..=self.highest(job)?).rev().filter_map(|number| self.read(job, number).transpose());
         packages
             .find(|package| {
                 package.as_ref().ok().is_none_or(|package| {

@@ -46,7 +46,10 @@ pub enum Purpose {
     Adopt {
         former: String,
     },
-    Rewind,
+    /// The failed tables of these packages are read again, and so need no retry.
+    Rewind {
+        settles: Vec<u64>,
+    },
     /// These root tables of an earlier package are undone, and its others are loaded.
     Fail {
         of: u64,
@@ -149,6 +152,15 @@ impl Package {
 impl Purpose {
     pub fn undoes(&self) -> Option<u64> {
         if let Self::Fail { of, .. } | Self::Abort { of } = self { Some(*of) } else { None }
+    }
+
+    /// The packages whose failed tables this one makes up for.
+    pub fn settles(&self) -> &[u64] {
+        match self {
+            Self::Retry { of } => std::slice::from_ref(of),
+            Self::Rewind { settles } => settles,
+            _ => &[],
+        }
     }
 
     pub fn undoes_table(&self, root: &str) -> bool {

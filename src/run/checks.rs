@@ -10,10 +10,12 @@ use crate::schema::{Column, ColumnType, is_within};
 impl Run<'_> {
     /// Going on without a table that the resource made would leave a gap in it.
     pub(super) fn check_not_dropped(&self, resource: &str) -> Result<()> {
-        for name in self.pipeline.tables_made(resource)? {
+        for (name, package) in self.pipeline.tables_made(resource)? {
             let table = self.destination.table(&name, &self.job.name)?;
-            // A root table without our mark has been made again by someone else.
-            if table.is_none_or(|table| name == resource && table.last_package.is_none()) {
+            // A root table without our mark has been made again, or restored from an old copy.
+            if table
+                .is_none_or(|table| name == resource && table.last_package < Some(package as u64))
+            {
                 return Err(self.dropped(&name, resource));
             }
         }
@@ -28,9 +30,9 @@ impl Run<'_> {
             _ => "--full-refresh".to_owned(),
         };
         Error::system(format!(
-            "the table `{table}` has been dropped, with the rows that were loaded into it"
+            "the table `{table}` has been dropped or swapped, and lacks rows that were loaded into it"
         ))
-        .with_hint(format!("restore it, or load it again from the source with {command}"))
+        .with_hint(format!("restore it as it was, or load it again from the source with {command}"))
     }
 
     /// A refresh empties the table, and could not bring back the rows of another job.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::destination::Seals;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::package::{Cursor, Package, Purpose, ResourceLoad};
 use crate::source::{FileRecord, LedgerChanges};
 
@@ -19,10 +19,12 @@ pub struct Knowledge {
 
 impl History {
     pub fn read(seals: &Seals, job: &str) -> Result<Self> {
-        (1..)
-            .map_while(|number| seals.read(job, number).transpose())
-            .collect::<Result<_>>()
-            .map(Self)
+        let gone = |number| {
+            Error::system(format!("the seal _freshet/{job}/{number}.json is gone"))
+                .with_hint("restore it")
+        };
+        let read = |number| seals.read(job, number)?.ok_or_else(|| gone(number));
+        (1..=seals.highest(job)?).map(read).collect::<Result<_>>().map(Self)
     }
 
     pub fn get(&self, number: u64) -> Option<&Package> {
@@ -34,7 +36,9 @@ impl History {
     }
 
     pub fn is_aborted(&self, number: u64) -> bool {
-        self.after(number).iter().any(|later| later.purpose == Purpose::Abort { of: number })
+        self.after(number).iter().any(|later| {
+            later.purpose == Purpose::Abort { of: number } && !self.is_aborted(later.number)
+        })
     }
 
     /// The later packages that stand, other than those that only take something back.
@@ -53,11 +57,12 @@ impl History {
             _ => None,
         });
         let mut tables = given_up.unwrap_or_default();
-        for retry in self
-            .standing_after(number)
-            .filter(|later| later.purpose == Purpose::Retry { of: number })
-        {
-            tables.retain(|table| retry.resource(table).is_none());
+        for later in self.standing_after(number) {
+            tables.retain(|table| {
+                !later.resource(table).is_some_and(|load| {
+                    load.starts_over || later.purpose.settles().contains(&number)
+                })
+            });
         }
         tables
     }

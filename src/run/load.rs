@@ -59,7 +59,10 @@ impl Run<'_> {
         let mut subject = self.destination.seals().read(&package.job, of)?.ok_or_else(gone)?;
         let is_undone = |resource: &mut ResourceLoad| package.purpose.undoes_table(&resource.name);
         for resource in subject.resources.extract_if(.., is_undone).collect::<Vec<_>>() {
-            self.undo(&subject, &resource, false)?;
+            match package.purpose {
+                Purpose::Fail { .. } => self.give_up(&subject, &resource, false)?,
+                _ => self.undo(&subject, &resource, false)?,
+            }
         }
         self.commit_tables(&subject)
     }
@@ -72,6 +75,14 @@ impl Run<'_> {
                 && sealed.name != super::rejects::TABLE
             {
                 self.check_not_dropped(&sealed.name)?;
+            }
+            // A vacuum may have taken the uploads while the package was pending.
+            for table in sealed
+                .tables
+                .iter()
+                .filter(|_| self.follows_crash && !self.has(package, &sealed.name))
+            {
+                let _ = self.destination.upload(table, &self.folder_of(package).join(&table.name));
             }
             let (mut resource, mut started) = (Cow::Borrowed(sealed), Utc::now());
             loop {

@@ -172,6 +172,7 @@ impl Run<'_> {
         let outcome = self.retrying(Self::attempt);
         let (Err(error), Some(stuck)) = (&outcome, self.stuck) else { return outcome };
         let (error, job) = (error.clone(), &self.job.name);
+        self.report.stuck = Some(stuck);
         if !self.job.auto_abort_on_terminal_error {
             return Err(error.with_outcome(format!(
                 "Package {stuck} is pending: runs try it again, and read nothing new until it is loaded.\n  \

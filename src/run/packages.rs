@@ -9,7 +9,7 @@ use super::attempts::Attempt;
 use super::history::History;
 use crate::error::{Error, Kind, Result};
 use crate::job::WriteDisposition;
-use crate::package::{Package, Purpose, ResourceLoad};
+use crate::package::{Package, Purpose, ResourceLoad, TableLoad};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -92,7 +92,7 @@ impl Run<'_> {
                 .find(|worst| tables.iter().any(|table| table.status == *worst));
             let Package { job, number, load_id, created_at, purpose, .. } = package.clone();
             let attempts =
-                if purpose.undoes().is_some() { Vec::new() } else { self.attempts(package)? };
+                if number == package.subject() { self.attempts(package)? } else { Vec::new() };
             Ok(PackageReport {
                 job,
                 number,
@@ -118,7 +118,7 @@ impl Run<'_> {
         if !is_open || tables.contains(&resource.name) || self.has(package, table) {
             return Err(Error::usage(format!("`{table}` of package {number} is not pending")));
         }
-        self.undo(package, resource, true)?;
+        self.give_up(package, resource, true)?;
         tables.push(resource.name.clone());
         let cause = self.attempts(package)?.pop().map(|attempt| attempt.error.cause.clone());
         self.say("give up", "Gave up", format!("on `{table}` of package {number}. `freshet packages retry {} {number}` loads it later", self.job.name));
@@ -140,7 +140,7 @@ impl Run<'_> {
         let history = self.history()?;
         let mut tables = history.failed_tables(number);
         tables.retain(|failed| table.is_none_or(|table| table == failed));
-        if tables.is_empty() && was_open {
+        if tables.is_empty() && was_open && table.is_none() {
             self.say("load", "Loaded", format!("package {number}"));
             return Ok(());
         }
@@ -175,21 +175,25 @@ impl Run<'_> {
         package: &Package,
         failed: &ResourceLoad,
     ) -> Result<()> {
-        let overtakes = |load: &ResourceLoad| {
-            !load.tables.is_empty()
-                && (load.starts_over || load.write.disposition != WriteDisposition::Append)
-        };
+        let swaps = |load: &ResourceLoad| load.write.is_selective() || load.write.replaces_all();
+        let overtakes =
+            |load: &ResourceLoad| !load.tables.is_empty() && (swaps(load) || swaps(failed));
         let is_overtaken = history
             .standing_after(package.number)
             .filter_map(|later| later.resource(&failed.name))
             .any(overtakes);
         if is_overtaken || self.destination.is_overtaken(package, &failed.name)? {
-            return Err(Error::input(format!("a later merge, replace or scd2 has overtaken `{}` of package {}", failed.name, package.number))
-                .with_hint(format!("its older rows could undo newer ones; to read its files again, see `freshet state rewind {}`", self.job.name)));
+            return Err(Error::input(format!("a later load has overtaken `{}` of package {}", failed.name, package.number))
+                .with_hint(format!("its older rows could undo newer ones; to read its files again, use `freshet state rewind {} {}`", self.job.name, failed.name)));
         }
         // A vacuum may have taken the uploads, which no commit refers to.
         for table in failed.tables.iter().filter(|_| !self.options.dry_run) {
-            self.destination.upload(table, &self.folder_of(package).join(&table.name))?;
+            let is_lost = |error: Error| {
+                error.at("its files are not all there").with_hint("retry on the host that made the package, or read its input again with `freshet state rewind`")
+            };
+            self.destination
+                .upload(table, &self.folder_of(package).join(&table.name))
+                .map_err(is_lost)?;
         }
         self.undo(package, failed, self.options.dry_run)
     }
@@ -212,7 +216,10 @@ impl Run<'_> {
             return if self.options.dry_run { Ok(()) } else { self.discard(&staged) };
         }
         let package = find(&history, number)?;
-        if package.purpose.undoes().is_some() || history.is_aborted(number) {
+        let stands = |of: u64| history.get(of).is_some_and(|subject| self.stands_whole(subject));
+        // An abort that has become unsafe before it changed anything can be withdrawn.
+        let is_withdrawn = matches!(package.purpose, Purpose::Abort { of } if stands(of));
+        if package.purpose.undoes().is_some() && !is_withdrawn || history.is_aborted(number) {
             return Err(Error::usage(format!("package {number} has nothing left to take back")));
         }
         if let Some(later) = history.standing_after(number).last() {
@@ -225,16 +232,26 @@ impl Run<'_> {
         package.resources.iter().try_for_each(|resource| self.undo(package, resource, true))?;
         let before = history.knowledge(number as usize - 1);
         let resources = package.resources.iter().map(|load| before.undoing(load)).collect();
-        self.say(
-            "abort",
-            "Aborted",
-            format!("package {number}. The next run reads its input again"),
-        );
+        self.say("abort", "Aborted", format!("package {number}. {}", self.after_abort(package)));
         self.decide(&self.new_package(
             history.0.len() as u64 + 1,
             Purpose::Abort { of: number },
             resources,
         ))
+    }
+
+    fn after_abort(&self, package: &Package) -> String {
+        let files = package.resources.iter().flat_map(|resource| &resource.ledger.files);
+        match (&package.purpose, files.filter(|file| !self.source.still_has(&file.name)).count()) {
+            (Purpose::Retry { of }, _) => {
+                format!("Its tables are failed tables of package {of} again")
+            }
+            (Purpose::Load, 0) => "The next run reads its input again".to_owned(),
+            (Purpose::Load, gone) => format!(
+                "{gone} of its files are no longer in the source, and their rows stay out until they are back"
+            ),
+            _ => "The state is as it was before".to_owned(),
+        }
     }
 
     /// Undoes the commits that a resource has made, its root's first.
@@ -244,15 +261,37 @@ impl Run<'_> {
         resource: &ResourceLoad,
         only_checks: bool,
     ) -> Result<()> {
-        for table in resource.tables.iter().rev() {
-            match self.destination.undo(package, &table.name, only_checks) {
-                // A root table that cannot even be opened may be why the package is stuck.
-                Err(_)
-                    if table.name == resource.name
-                        && !self.is_mirrored_as_loaded(package)?
-                        && self.destination.table(&table.name, &package.job).is_err() => {}
-                undone => undone?,
-            }
+        self.undo_tables(package, &resource.tables, only_checks)
+    }
+
+    /// A root table that cannot even be opened may be why the package is stuck. Its input still
+    /// counts as read, and a retry undoes whatever turns out to be there.
+    pub(super) fn give_up(
+        &self,
+        package: &Package,
+        resource: &ResourceLoad,
+        only_checks: bool,
+    ) -> Result<()> {
+        let is_broken = self
+            .destination
+            .table(&resource.name, &package.job)
+            .is_err_and(|error| error.kind == Kind::System);
+        let tables = resource
+            .tables
+            .split_last()
+            .filter(|_| is_broken)
+            .map_or(&resource.tables[..], |(_, children)| children);
+        self.undo_tables(package, tables, only_checks)
+    }
+
+    fn undo_tables(
+        &self,
+        package: &Package,
+        tables: &[TableLoad],
+        only_checks: bool,
+    ) -> Result<()> {
+        for table in tables.iter().rev() {
+            self.destination.undo(package, &table.name, only_checks)?;
             if !only_checks {
                 crate::faults::failpoint("undone");
             }
@@ -260,13 +299,12 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn is_mirrored_as_loaded(&self, package: &Package) -> Result<bool> {
-        Ok(self.pipeline.last_sealed()?.is_some_and(|last| {
-            last.number == package.number && last.status == crate::state::Status::Loaded
-        }))
+    fn stands_whole(&self, package: &Package) -> bool {
+        let mut loaded = package.resources.iter().filter(|resource| !resource.tables.is_empty());
+        loaded.all(|resource| self.destination.holds(package, &resource.name).unwrap_or(false))
     }
 
-    fn has(&self, package: &Package, table: &str) -> bool {
+    pub(super) fn has(&self, package: &Package, table: &str) -> bool {
         self.destination.table(table, &package.job).is_ok_and(|found| {
             found.is_some_and(|found| found.last_package >= Some(package.number))
         })
@@ -278,16 +316,21 @@ impl Run<'_> {
         if let Some(abort) = pending.filter(|pending| {
             matches!(pending.purpose, Purpose::Abort { .. }) && !self.options.dry_run
         }) {
-            self.retrying(|run| run.load(&abort))?;
+            // If it cannot be finished, the attempt is on record and runs report it.
+            let _ = self.retrying(|run| run.load(&abort));
         }
         History::read(self.destination.seals(), &self.job.name)
     }
 
-    /// Seals a decision and carries it out, unless this is a dry run.
+    /// Seals the decision that was last said and carries it out, unless this is a dry run.
     pub(super) fn decide(&mut self, seal: &Package) -> Result<()> {
         if self.options.dry_run {
             return Ok(());
         }
+        self.seal_decision(seal).inspect_err(|_| drop(self.report.notes.pop()))
+    }
+
+    fn seal_decision(&mut self, seal: &Package) -> Result<()> {
         self.pipeline.staged()?.map(|staged| self.discard(&staged)).transpose()?;
         if !self.retrying(|run| run.destination.seals().claim(seal))? {
             return Err(Error::new(
@@ -313,7 +356,7 @@ impl Run<'_> {
 fn find(history: &History, number: u64) -> Result<&Package> {
     history.get(number).ok_or_else(|| {
         Error::usage(format!("no package {number} is sealed"))
-            .with_hint("see `freshet packages list`")
+            .with_hint("see `freshet packages list`; a package that is only staged can be aborted")
     })
 }
 

@@ -2,7 +2,7 @@
 
 use super::Run;
 use crate::error::Result;
-use crate::package::Package;
+use crate::package::{Package, Purpose};
 use crate::state::Status;
 
 impl Run<'_> {
@@ -12,6 +12,13 @@ impl Run<'_> {
         let staged = self.pipeline.staged()?.filter(|_| !self.options.dry_run);
         let (mut number, mut pending) = self.catch_up()?;
         if self.options.dry_run {
+            let is_unloaded = |package: &Package| {
+                package.tables().last().is_some_and(|last| !self.has(package, &last.name))
+            };
+            let note = pending
+                .filter(is_unloaded)
+                .map(|package| format!("a run would first finish package {}", package.number));
+            self.report.notes.extend(note);
             return Ok(number);
         }
         if let Some(staged) = staged {
@@ -28,8 +35,14 @@ impl Run<'_> {
             self.follows_crash = true;
             let tables_before = self.report.tables.len();
             match self.load(&package) {
-                Err(error) if is_superseded && !self.is_own(&package) && self.stuck.is_some() => {
-                    let _ = self.abort(package.subject());
+                Err(error)
+                    if self.options.full_refresh.is_some()
+                        && !self.is_own(&package)
+                        && self.stuck.is_some() =>
+                {
+                    if self.abort(package.subject()).is_err() && !is_superseded {
+                        return Err(error);
+                    }
                     self.report.notes.push(format!(
                         "passed over package {}, which is stuck: {}",
                         package.subject(),
@@ -66,6 +79,10 @@ impl Run<'_> {
         let Some(last) = self.pipeline.last_sealed()? else { return Ok((0, None)) };
         let seal = self.destination.seals().read(&self.job.name, last.number)?;
         match seal.filter(|seal| seal.load_id == last.load_id) {
+            // A table that was away during an abort may come back with the package in it.
+            Some(seal) if matches!(seal.purpose, Purpose::Abort { .. }) => {
+                Ok((last.number, Some(seal)))
+            }
             Some(seal) => Ok((last.number, (last.status == Status::Sealed).then_some(seal))),
             None => self.pipeline.forget_all().map(|()| (0, None)),
         }

@@ -25,6 +25,8 @@ pub struct Report {
     pub source: String,
     pub package: Option<u64>,
     pub load_id: Option<String>,
+    /// The package that the run left pending.
+    pub stuck: Option<u64>,
     pub resources: Vec<ResourceReport>,
     pub tables: Vec<TableReport>,
     /// How often a transient error made the run try again.
@@ -125,6 +127,7 @@ impl Report {
             notes,
             error,
             retries: 0,
+            stuck: None,
             is_waiting: false,
             is_repeat: false,
         }

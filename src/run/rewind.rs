@@ -82,6 +82,30 @@ impl Run<'_> {
         let glob = glob_matcher(files.as_deref().unwrap_or("**"))?;
         load.ledger.forgotten = self.pipeline.ledger(&load.ledger_name).names()?;
         load.ledger.forgotten.retain(|name| glob.is_match(name));
+        let (history, mut settles) = (self.history()?, Vec::new());
+        for package in history
+            .0
+            .iter()
+            .filter(|package| history.failed_tables(package.number).contains(&resource.table))
+        {
+            let names = package
+                .resource(&resource.table)
+                .into_iter()
+                .flat_map(|failed| &failed.ledger.files)
+                .map(|file| &file.name);
+            if names.clone().any(|name| glob.is_match(name)) {
+                load.ledger.forgotten.extend(names.filter(|name| !glob.is_match(name)).cloned());
+                settles.push(package.number);
+            }
+        }
+        if !settles.is_empty()
+            && resource.incremental.is_some()
+            && !load.starts_over
+            && to.is_none()
+        {
+            return Err(Error::usage("the cursor would skip the rows of the failed package")
+                .with_hint("move it back with --to"));
+        }
         let mut what = format!("{} file(s) of `{}`", load.ledger.forgotten.len(), resource.table);
         if let Some(value) = to.clone() {
             let keys = resource
@@ -105,6 +129,6 @@ impl Run<'_> {
                 Some(Cursor { column: keys.cursor_path.clone(), value, ties: Some(Vec::new()) });
         }
         self.say("forget", "Forgot", what);
-        self.decide(&self.new_package(last + 1, Purpose::Rewind, vec![load]))
+        self.decide(&self.new_package(last + 1, Purpose::Rewind { settles }, vec![load]))
     }
 }

@@ -51,6 +51,10 @@ impl Source for Filesystem {
         }
     }
 
+    fn still_has(&self, name: &str) -> bool {
+        self.root().join(name).exists()
+    }
+
     fn check(&self, resource: &Resource) -> Result<String> {
         self.require_folder()?;
         let files = self.list(resource)?;

@@ -22,6 +22,9 @@ pub trait Source {
     /// Tries the connection, and says in a few words what the resource would find.
     fn check(&self, resource: &Resource) -> Result<String>;
 
+    /// Whether what the ledger calls `name` could still be read.
+    fn still_has(&self, name: &str) -> bool;
+
     /// Works out what a run must read. It changes nothing, and may be called any number of times.
     fn plan(
         &self,

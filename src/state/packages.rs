@@ -87,14 +87,15 @@ impl<'a> Pipeline<'a> {
         Ok(row.optional()?)
     }
 
-    /// The tables that the resource's loaded packages have written to.
-    pub fn tables_made(&self, resource: &str) -> Result<Vec<String>> {
+    /// The tables that the resource's loaded packages have written to, each with one that did.
+    pub fn tables_made(&self, resource: &str) -> Result<Vec<(String, i64)>> {
         let mut query = self.db.prepare(
-            "SELECT name FROM tables JOIN packages USING (pipeline) WHERE pipeline = ? AND resource = ?
+            "SELECT name, iif(status = 'loaded' OR latest < subject, latest, since)
+             FROM tables JOIN packages USING (pipeline) WHERE pipeline = ? AND resource = ?
              AND (status = 'loaded' OR status = 'sealed' AND since < subject)",
         )?;
         Ok(query
-            .query_map(params![self.id, resource], |row| row.get(0))?
+            .query_map(params![self.id, resource], |row| row.try_into())?
             .collect::<Result<_, _>>()?)
     }
 
@@ -153,27 +154,44 @@ impl<'a> Pipeline<'a> {
         let forget = |statement: &str, resource: &str, of: u64| {
             self.db.execute(statement, params![self.id, resource, of as i64])
         };
-        let (unmade, settled) = (
-            "DELETE FROM tables WHERE pipeline = ? AND resource = ? AND since = ?",
-            "DELETE FROM failures WHERE pipeline = ? AND resource = ? AND number = ?",
-        );
+        let settled = "DELETE FROM failures WHERE pipeline = ? AND resource = ? AND number = ?";
+        let unmake = |resource: &str, of: u64| {
+            forget(
+                "DELETE FROM tables WHERE pipeline = ? AND resource = ? AND since = ?",
+                resource,
+                of,
+            )?;
+            forget(
+                "UPDATE tables SET latest = since WHERE pipeline = ? AND resource = ? AND latest = ?",
+                resource,
+                of,
+            )
+        };
         match &package.purpose {
             Purpose::Fail { of, tables, .. } => {
                 for table in tables {
-                    forget(unmade, table, *of)?;
+                    unmake(table, *of)?;
                     self.db.execute(
                         "REPLACE INTO failures VALUES (?, ?, ?, ?)",
                         params![self.id, table, *of as i64, package.load_id],
                     )?;
                 }
             }
-            Purpose::Abort { of } | Purpose::Retry { of } => {
+            Purpose::Abort { of } => {
                 for resource in &package.resources {
-                    forget(unmade, &resource.name, *of)?;
+                    unmake(&resource.name, *of)?;
                     forget(settled, &resource.name, *of)?;
                 }
             }
-            _ => {}
+            other => {
+                for (resource, of) in package
+                    .resources
+                    .iter()
+                    .flat_map(|resource| other.settles().iter().map(move |of| (resource, of)))
+                {
+                    forget(settled, &resource.name, *of)?;
+                }
+            }
         }
         Ok(transaction.commit()?)
     }
@@ -199,7 +217,7 @@ impl<'a> Pipeline<'a> {
         }
         for table in &resource.tables {
             self.db.execute(
-                "INSERT OR IGNORE INTO tables VALUES (?, ?, ?, ?)",
+                "INSERT INTO tables VALUES (?1, ?2, ?3, ?4, ?4) ON CONFLICT DO UPDATE SET latest = ?4",
                 params![self.id, resource.name, table.name, number],
             )?;
         }

@@ -74,6 +74,10 @@ impl Destination for Delta {
         self.with_log(table, |log| undo::undo(log, package, only_checks))
     }
 
+    fn holds(&self, package: &Package, table: &str) -> Result<bool> {
+        Ok(self.with_log(table, |log| undo::standing_commit(log, package))?.is_some())
+    }
+
     fn is_overtaken(&self, package: &Package, table: &str) -> Result<bool> {
         self.with_log(table, |log| undo::is_overtaken(log, package))
     }

@@ -47,6 +47,14 @@ fn fate(log: &Log, head: u64, last_package: Option<u64>, package: &Package) -> R
     Ok(Fate::NotCommitted)
 }
 
+pub fn standing_commit(log: &Log, package: &Package) -> Result<Option<Vec<Value>>> {
+    let Some(head) = log.head()? else { return Ok(None) };
+    match fate(log, head.version(), log.describe(&head, &package.job)?.last_package, package)? {
+        Fate::Committed(_, actions) => Ok(Some(actions)),
+        Fate::NotCommitted | Fate::Undone => Ok(None),
+    }
+}
+
 /// Where the package has no commit, this leaves a mark that keeps a slow host from making one.
 pub fn undo(log: &Log, package: &Package, only_checks: bool) -> Result<()> {
     let Some(head) = log.head()? else { return Ok(()) };
@@ -171,12 +179,8 @@ pub fn is_overtaken(log: &Log, package: &Package) -> Result<bool> {
 
 /// Removes the files that were written under a loaded package's number and never committed.
 pub fn sweep(log: &Log, package: &Package) -> Result<()> {
-    let Some(head) = log.head()? else { return Ok(()) };
-    let last_package = log.describe(&head, &package.job)?.last_package;
-    // Otherwise the table may have been given up on, and its files be waiting for a retry.
-    let Fate::Committed(_, actions) = fate(log, head.version(), last_package, package)? else {
-        return Ok(());
-    };
+    // Without one, the table may have been given up on, and its files be waiting for a retry.
+    let Some(actions) = standing_commit(log, package)? else { return Ok(()) };
     let committed: Vec<&str> = actions
         .iter()
         .filter_map(|action| action["add"]["path"].as_str()?.rsplit('/').next())

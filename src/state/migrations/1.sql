@@ -54,12 +54,13 @@ CREATE TABLE cursors (
     PRIMARY KEY (pipeline, resource)
 ) STRICT;
 
--- The tables that each resource has written to, and the first package that did.
+-- The tables that each resource has written to, and the first and latest package that did.
 CREATE TABLE tables (
     pipeline INTEGER NOT NULL REFERENCES pipelines ON DELETE CASCADE,
     resource TEXT NOT NULL,
     name TEXT NOT NULL,
     since INTEGER NOT NULL,
+    latest INTEGER NOT NULL,
     PRIMARY KEY (pipeline, resource, name)
 ) STRICT;
 
