@@ -121,11 +121,41 @@ impl Display for Error {
     }
 }
 
+/// One of our errors on its way through a library.
+#[derive(Debug)]
+pub struct Carried(pub Error);
+
+impl Display for Carried {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.cause.fmt(f)
+    }
+}
+
+impl std::error::Error for Carried {}
+
 impl<E: std::error::Error + 'static> From<E> for Error {
     fn from(error: E) -> Self {
-        let mut chain =
-            std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        Self::new(chain.find_map(kind_of).unwrap_or(Kind::System), &error)
+        let chain = || {
+            std::iter::successors(Some(&error as &dyn std::error::Error), |error| source_of(*error))
+        };
+        match chain().find_map(|error| error.downcast_ref::<Carried>()) {
+            Some(Carried(own)) => own.clone(),
+            None => Self::new(chain().find_map(kind_of).unwrap_or(Kind::System), &error),
+        }
+    }
+}
+
+/// The Delta kernel does not name its errors' sources.
+fn source_of<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> Option<&'a (dyn std::error::Error + 'static)> {
+    use buoyant_kernel::Error::{Arrow, Backtraced, ObjectStore, Parquet};
+    match error.downcast_ref() {
+        Some(Backtraced { source, .. }) => Some(&**source),
+        Some(ObjectStore(source)) => Some(source),
+        Some(Parquet(source)) => Some(source),
+        Some(Arrow(source)) => Some(source),
+        _ => error.source(),
     }
 }
 

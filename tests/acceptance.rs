@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::support::facts::{self, Stamps};
+use crate::support::store::Kind;
 use crate::support::{Project, parquet, tables};
 
 #[derive(Deserialize)]
@@ -25,14 +26,18 @@ struct Step {
     rows: Option<String>,
 }
 
-fn run_case(path: &Path) -> Result<(), String> {
+fn run_case(path: &Path, kind: Kind) -> Result<(), String> {
     let case: Case = toml::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
-    let project = Project::with_job(&case.job);
+    let project = Project::on(kind);
+    project.set_job("job", &case.job);
     let job: toml::Table =
         std::fs::read_to_string(project.path("jobs/job.toml")).unwrap().parse().unwrap();
     let key = |table: &str, key: &str| job[table][key].as_str().unwrap();
     let landing = key("source", "url");
-    let dataset = project.path(key("destination", "url")).join(key("destination", "dataset"));
+    let dataset = || match case.job.contains("[source]") {
+        true => project.path(key("destination", "url")).join(key("destination", "dataset")),
+        false => project.dataset(),
+    };
     let (mut columns, mut rows, mut stamps) = (BTreeMap::new(), String::new(), Stamps::default());
     for step in case.step {
         stamps.step += 1;
@@ -57,7 +62,7 @@ fn run_case(path: &Path) -> Result<(), String> {
             return Err(format!("step {}: status {:?}: {}", stamps.step, ran.status, ran.stderr));
         }
         (columns, rows) = (step.columns.unwrap_or(columns), step.rows.unwrap_or(rows));
-        let found = facts::of_tables(&tables::read_all(&dataset), &mut stamps);
+        let found = facts::of_tables(&tables::read_all(&dataset()), &mut stamps);
         if let Some(difference) = facts::difference(expected(&columns, &rows), found) {
             return Err(format!("step {}: {difference}", stamps.step));
         }
@@ -78,30 +83,31 @@ fn expected(columns: &BTreeMap<String, Vec<String>>, rows: &str) -> Vec<String> 
     expected
 }
 
-fn run_group(group: &str) {
+pub fn run_group(group: &str, kind: Kind) {
     let cases = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases").join(group);
     let cases: Vec<_> = cases.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
-    let failure = |path: &Path| Some(format!("{}: {}\n", path.display(), run_case(path).err()?));
+    let failure =
+        |path: &Path| Some(format!("{}: {}\n", path.display(), run_case(path, kind).err()?));
     let failures: String = cases.iter().filter_map(|path| failure(path)).collect();
     assert!(!cases.is_empty() && failures.is_empty(), "{failures}");
 }
 
 #[test]
 fn normalize() {
-    run_group("normalize");
+    run_group("normalize", Kind::Local);
 }
 
 #[test]
 fn evolve() {
-    run_group("evolve");
+    run_group("evolve", Kind::Local);
 }
 
 #[test]
 fn native() {
-    run_group("native");
+    run_group("native", Kind::Local);
 }
 
 #[test]
 fn write() {
-    run_group("write");
+    run_group("write", Kind::Local);
 }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::support::Project;
 use crate::support::facts::{self, Stamps};
+use crate::support::store::Kind;
 
 const WAYS: [&str; 4] = [
     "write_disposition = 'append'",
@@ -31,7 +32,6 @@ const STAGES: [&str; 9] = [
     "root_committed",
     "loaded",
 ];
-const KILLS_PER_PROJECT: usize = 10;
 
 /// Gives the stage in which the kill fell, unless the run ended first.
 fn run_and_kill(project: &Project, random: &mut Rng) -> Option<String> {
@@ -101,12 +101,17 @@ fn assert_matches_ledger(project: &Project, way: &str, offered: &[Vec<Value>]) {
 #[test]
 fn kills_at_random_moments_lose_nothing_and_double_nothing() {
     let kills = std::env::var("FRESHET_KILLS").map_or(80, |count| count.parse().unwrap());
+    run(Kind::Local, kills / 10, 10);
+}
+
+pub fn run(kind: Kind, projects: usize, kills_in_each: usize) {
+    let kills = projects * kills_in_each;
     let (random, mut by_stage, mut wipes) =
         (&mut Rng::with_seed(1), BTreeMap::<String, usize>::new(), 0);
-    for way in WAYS.iter().cycle().take(kills / KILLS_PER_PROJECT) {
-        let (project, mut offered, mut killed) =
-            (Project::with_resource(&format!("glob = '*'\n{way}")), Vec::new(), 0);
-        while killed < KILLS_PER_PROJECT {
+    for way in WAYS.iter().cycle().take(projects) {
+        let (project, mut offered, mut killed) = (Project::on(kind), Vec::new(), 0);
+        project.set_job("job", &format!("[resources.rows]\nglob = '*'\n{way}"));
+        while killed < kills_in_each {
             let records = batch(offered.len() as i64, random);
             let name = if way.contains("replace") { 0 } else { offered.len() };
             project.land(
@@ -123,7 +128,7 @@ fn kills_at_random_moments_lose_nothing_and_double_nothing() {
                 project.remove("state");
                 wipes += 1;
             }
-            if random.bool() || killed == KILLS_PER_PROJECT {
+            if random.bool() || killed == kills_in_each {
                 project.run().succeeds();
                 assert_matches_ledger(&project, way, &offered);
             }

@@ -5,10 +5,10 @@ use std::process::{Child, Command};
 
 use crate::support::{Project, eventually, records};
 
-struct Daemon<'a>(Child, &'a Project);
+pub struct Daemon<'a>(Child, &'a Project);
 
 impl<'a> Daemon<'a> {
-    fn start(project: &'a Project) -> Self {
+    pub fn start(project: &'a Project) -> Self {
         let log = File::create(project.path("log")).unwrap();
         let child = project.command("daemon").stdout(log.try_clone().unwrap()).stderr(log).spawn();
         let daemon = Self(child.unwrap(), project);
@@ -20,7 +20,7 @@ impl<'a> Daemon<'a> {
         eventually(words, || std::fs::read_to_string(self.1.path("log")).unwrap().contains(words));
     }
 
-    fn stop(mut self) {
+    pub fn stop(mut self) {
         Command::new("sh").args(["-c", &format!("kill {}", self.0.id())]).status().unwrap();
         assert_eq!(self.0.wait().unwrap().code(), Some(0));
     }

@@ -4,6 +4,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 
+use crate::support::store::Kind;
 use crate::support::{Project, Ran, records};
 
 const FAILPOINTS: [&str; 6] =
@@ -250,18 +251,20 @@ fn files_that_a_crash_left_in_a_table_are_removed() {
 
 #[test]
 fn sixteen_processes_race_200_loads_with_new_columns_into_one_table() {
-    let project = Project::with_resource("glob = 'none'");
+    race(&Project::on(Kind::Local), 16, 200);
+}
+
+pub fn race(project: &Project, writers: i64, loads: i64) {
     std::thread::scope(|scope| {
-        for writer in 0..16 {
-            let project = &project;
+        for writer in 0..writers {
             project.set_job(
                 &format!("job{writer}"),
                 &format!("[resources.rows]\nglob = '{writer}/*'"),
             );
             scope.spawn(move || {
-                for id in (writer..200).step_by(16) {
+                for id in (writer..loads).step_by(writers as usize) {
                     let clash = if id % 2 == 0 { json!(id) } else { json!("text") };
-                    let record = json!({"id": id, format!("own{id}"): true, format!("shared{}", id / 16): clash});
+                    let record = json!({"id": id, format!("own{id}"): true, format!("shared{}", id / writers): clash});
                     project.land(&format!("{writer}/{id}.jsonl"), format!("{record}\n"));
                     project.freshet(&format!("--state state{writer} run job{writer}")).succeeds();
                 }
@@ -269,7 +272,7 @@ fn sixteen_processes_race_200_loads_with_new_columns_into_one_table() {
         }
     });
     let table = project.table("rows");
-    assert_eq!(table.ids(), Vec::from_iter(0..200));
+    assert_eq!(table.ids(), Vec::from_iter(0..loads));
     assert!(
         table.values().as_array().unwrap().iter().all(|row| row.as_object().unwrap().len() == 3)
     );

@@ -39,8 +39,7 @@ pub fn serve(project: &Project, json: bool) -> Result<()> {
 }
 
 fn lines(report: &Report) -> String {
-    let lines =
-        report.notes.iter().map(|note| format!("note: {note}")).chain([receipt::summary(report)]);
+    let lines = receipt::remarks(report).chain([receipt::summary(report)]);
     let lines = lines.map(|line| stamped(&format!("{} ({}): {line}", report.job, report.trigger)));
     lines.collect::<Vec<_>>().join("\n")
 }

@@ -15,11 +15,15 @@ pub struct Arguments {
     /// Files or folders, or `-` for JSONL on standard input
     #[arg(required = true)]
     files: Vec<PathBuf>,
-    /// The destination; the table lies at URL/DATASET/TABLE
+    /// A folder, a cloud URL, or a destination in freshet.toml; the table lies at URL/DATASET/TABLE
     #[arg(long, value_name = "URL")]
     to: String,
-    #[arg(long, default_value = "main")]
-    dataset: String,
+    /// For a cloud URL: a type such as azure_cli, or a table as in a job file
+    #[arg(long)]
+    credentials: Option<String>,
+    /// [default: main]
+    #[arg(long)]
+    dataset: Option<String>,
     /// [default: the name of the file or folder]
     #[arg(long)]
     table: Option<String>,
@@ -106,7 +110,8 @@ pub fn files(project: &Project, arguments: Arguments, json: bool) -> Result<()> 
         ..Default::default()
     };
     let resource = Resource::new(&table, keys)?;
-    let destination = project.destination(&arguments.to, &arguments.dataset)?;
+    let destination =
+        project.destination(&arguments.to, arguments.dataset, arguments.credentials.as_deref())?;
     let spool = is_piped.then(|| spool_input(&project.state)).transpose()?;
     let source = spool
         .as_ref()

@@ -1,9 +1,11 @@
 //! Arguments and printing. Results go to standard output, everything else to standard error.
 
+mod check;
 mod daemon;
 mod init;
 mod inspect;
 mod load;
+mod maintain;
 mod receipt;
 mod recovery;
 mod run;
@@ -57,6 +59,11 @@ enum Command {
         /// Show this job's recent runs
         job: Option<String>,
     },
+    /// Compact and vacuum the tables of jobs now
+    Maintain {
+        /// [default: every job]
+        job: Option<String>,
+    },
     /// Inspect and recover load packages
     #[command(subcommand)]
     Packages(recovery::Packages),
@@ -95,7 +102,8 @@ fn execute(Arguments { project, state, json, command }: Arguments) -> Result<()>
         Command::Init { folder } => {
             init::project(&folder.map_or(project.clone(), |folder| project.join(folder)), json)
         }
-        Command::Check { job } => inspect::check(&open()?, job, json),
+        Command::Check { job } => check::check(&open()?, job, json),
+        Command::Maintain { job } => maintain::maintain(&open()?, job, json),
         Command::Status { job } => inspect::status(&open()?, job, json),
         Command::Schema { job } => inspect::schema(&open()?, job, json),
     }

@@ -3,7 +3,7 @@
 use indicatif::{DecimalBytes, HumanCount};
 
 use super::text::{count, heading, table};
-use crate::destination::Tally;
+use crate::destination::{Tally, Upkept};
 use crate::job::WriteDisposition;
 use crate::normalize::LeftOut;
 use crate::run::{Report, RunStatus, TableReport};
@@ -56,11 +56,55 @@ pub fn receipt(report: &Report) -> String {
             format!("{}: {} {fate}", resource.name, count(number, noun))
         }));
     }
-    lines.extend(report.notes.iter().map(|note| format!("note: {note}")));
+    lines.extend(remarks(report));
     if report.status != RunStatus::Failed {
         lines.push(summary(report));
     }
     lines.join("\n")
+}
+
+pub fn remarks(report: &Report) -> impl Iterator<Item = String> {
+    let notes = report.notes.iter().map(|note| format!("note: {note}"));
+    notes.chain(report.upkeep.iter().map(upkeep)).chain(publication(
+        &report.shortcuts,
+        report.refreshed_sql,
+        &report.warnings,
+    ))
+}
+
+pub fn publication(
+    shortcuts: &[String],
+    refreshed_sql: bool,
+    warnings: &[String],
+) -> impl Iterator<Item = String> {
+    let made = shortcuts.iter().map(|path| format!("made the shortcut {path}"));
+    made.chain(refreshed_sql.then(|| "refreshed the SQL endpoint".to_owned()))
+        .chain(warnings.iter().map(|warning| format!("warning: {warning}")))
+}
+
+pub fn upkeep(done: &Upkept) -> String {
+    let files = |number: usize, noun| count(number as u64, noun);
+    let deeds = [
+        (done.files_compacted > 0).then(|| {
+            format!("compacted {} into {}", files(done.files_compacted, "file"), done.files_written)
+        }),
+        (done.files_deleted > 0).then(|| {
+            format!(
+                "deleted {} ({})",
+                files(done.files_deleted, "old file"),
+                DecimalBytes(done.bytes_deleted)
+            )
+        }),
+        (done.log_files_deleted > 0)
+            .then(|| format!("deleted {}", files(done.log_files_deleted, "old log file"))),
+        done.skipped.as_ref().map(|why| format!("passed over, because {why}")),
+    ];
+    let deeds: Vec<String> = deeds.into_iter().flatten().collect();
+    format!(
+        "{}: {}",
+        done.table,
+        if deeds.is_empty() { "nothing to do".to_owned() } else { deeds.join(", ") }
+    )
 }
 
 pub fn summary(report: &Report) -> String {

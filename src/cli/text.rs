@@ -5,7 +5,7 @@ use std::io::Write;
 
 use serde::Serialize;
 
-use crate::error::Result;
+use crate::error::{Error, Kind, Result};
 
 pub fn print(text: impl Display) {
     let _ = writeln!(std::io::stdout(), "{}", harmless(text));
@@ -60,4 +60,12 @@ pub fn heading(titles: &[&str]) -> Vec<Vec<String>> {
 /// As in "1 row" and "12,408 rows".
 pub fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
+/// Says all but the gravest error, which is left to set the exit status.
+pub fn fail_with(mut errors: Vec<Error>) -> Result<()> {
+    errors.sort_by_key(|error| error.kind == Kind::Usage);
+    let last = errors.pop();
+    errors.iter().for_each(|error| say(format!("{error}\n")));
+    last.map_or(Ok(()), Err)
 }

@@ -143,7 +143,11 @@ impl Runner {
         } else {
             Cause::Watch
         };
-        let plan = PlanOptions { settle: self.settle(), only_if_changed: cause == Cause::Watch };
+        let plan = PlanOptions {
+            settle: self.settle(),
+            only_if_changed: cause == Cause::Watch,
+            inherited: None,
+        };
         run::run(
             &self.job,
             &self.state,

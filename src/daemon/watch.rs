@@ -27,7 +27,7 @@ pub async fn watch(runner: Arc<Runner>) {
     let stirred = Arc::new(Notify::new());
     let (mut watcher, mut has_complained) = (None, false);
     loop {
-        if watcher.is_none() {
+        if let (None, Some(folder)) = (&watcher, folder.as_local()) {
             match start(&runner, folder, stirred.clone()) {
                 Ok(started) => watcher = Some(started),
                 Err(_) if std::mem::replace(&mut has_complained, true) => {}

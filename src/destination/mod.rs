@@ -1,27 +1,47 @@
 //! Destinations take sealed packages. They also keep the seals, and so decide what is loaded.
 
 mod delta;
+mod dlt;
+mod publisher;
+mod recent;
 mod seals;
 
 use std::path::{Path, PathBuf};
 
+use arrow::array::ArrayRef;
+pub use dlt::DltTable;
+pub use publisher::Publisher;
 pub use seals::Seals;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::job::{DestinationConfig, WriteDisposition, WriteRules};
 use crate::package::{DataFile, Package, ResourceLoad, TableLoad};
+use crate::parallel;
 use crate::schema::{Column, TableSchema};
-use crate::storage::Storage;
 
 pub trait Destination {
-    /// Names a table, or with an empty name the dataset. It never holds a secret.
-    fn url(&self, table: &str) -> Result<String>;
+    /// It never holds a secret.
+    fn url(&self, table: &str) -> String;
 
     /// Tries whether the destination can be written to.
     fn check(&self) -> Result<()>;
 
+    /// What Fabric would hide or cut in a table.
+    fn advice(&self, table: &str, workshop: &Workshop) -> Result<Vec<String>>;
+
     fn seals(&self) -> &Seals;
+
+    /// Reads side by side what a run of the job is about to ask for, one thing after another.
+    fn look_ahead(&self, job: &str, last_seal: u64, tables: &[String]) -> Result<()>;
+
+    /// Forgets what it has read, because someone else has been at work.
+    fn refresh(&self);
+
+    /// Whether dlt was here first, and so chose the names. The answer is recorded if `records`.
+    fn is_from_dlt(&self, records: bool) -> Result<bool>;
+
+    fn dlt_table(&self, name: &str) -> Result<Option<DltTable>>;
 
     /// The names that may be tables.
     fn table_names(&self) -> Result<Vec<String>>;
@@ -29,11 +49,14 @@ pub trait Destination {
     /// The table as it is now, seen from `job`.
     fn table(&self, name: &str, job: &str) -> Result<Option<StoredTable>>;
 
-    /// Puts a table's files in place, durably but unseen by readers. It may be called twice.
-    fn upload(&self, table: &TableLoad, folder: &Path) -> Result<()>;
+    /// Prepares for the uploads of a package that is not sealed yet.
+    fn reserve(&self, package: &Package) -> Result<()>;
 
-    /// A local path from which an uploaded file can be read.
-    fn fetch(&self, table: &str, file: &DataFile) -> Result<PathBuf>;
+    /// Puts the files in `folder/<table>` in place, durably but unseen by readers. It may be called twice.
+    fn upload(&self, tables: &[&TableLoad], folder: &Path) -> Result<()>;
+
+    /// A local path from which an uploaded file can be read, in `folder` if it takes a download.
+    fn fetch(&self, table: &str, file: &DataFile, folder: &Path) -> Result<PathBuf>;
 
     /// Removes the uploads of a package that will never be sealed.
     fn discard(&self, table: &TableLoad) -> Result<()>;
@@ -53,6 +76,20 @@ pub trait Destination {
 
     /// The greatest value of a column, as text.
     fn greatest(&self, table: &str, column: &str, workshop: &Workshop) -> Result<Option<String>>;
+
+    /// An array for each of `wanted`, with the rows that have a column's greatest value.
+    fn rows_at_greatest(
+        &self,
+        table: &str,
+        column: &str,
+        wanted: &[Column],
+        workshop: &Workshop,
+    ) -> Result<Vec<ArrayRef>>;
+
+    fn keep_up(&self, table: &str, upkeep: &Upkeep) -> Result<Upkept>;
+
+    /// Only a Fabric lakehouse has one.
+    fn publisher(&self) -> Option<&Publisher>;
 
     /// Applies one resource of a sealed package to each of its tables, atomically and durably.
     /// A table that has the package already, from this host or another, is passed over.
@@ -77,6 +114,57 @@ pub struct Workshop {
     pub now: i64,
 }
 
+impl Workshop {
+    fn each(&self, count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+        parallel::fold(self.threads, count, |(), piece| work(piece), Ok).map(drop)
+    }
+
+    fn map<T: Send>(
+        &self,
+        count: usize,
+        work: impl Fn(usize) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        parallel::map(self.threads, count, work)
+    }
+}
+
+pub struct Upkeep<'a> {
+    pub effort: Effort,
+    /// If not, only `freshet maintain` does more than write checkpoints.
+    pub is_enabled: bool,
+    pub is_merged_into: bool,
+    /// A job that is known to have no unfinished package.
+    pub finished_job: Option<&'a str>,
+    pub workshop: &'a Workshop,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Effort {
+    /// A checkpoint, and compaction if files have piled up.
+    Routine,
+    /// Vacuum and log clean-up too, after a table's first commit of the day.
+    Daily,
+    Full,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Upkept {
+    pub table: String,
+    pub files_compacted: usize,
+    pub files_written: usize,
+    pub files_deleted: usize,
+    pub bytes_deleted: u64,
+    pub log_files_deleted: usize,
+    /// Why the table, or its compaction, was passed over.
+    pub skipped: Option<String>,
+}
+
+impl Upkept {
+    pub fn has_changes(&self) -> bool {
+        self.files_compacted + self.files_deleted + self.log_files_deleted > 0
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct StoredTable {
     pub schema: TableSchema,
@@ -89,6 +177,8 @@ pub struct StoredTable {
     pub has_change_feed: bool,
     /// The column that closes a version, if the table keeps scd2 history.
     pub valid_to: Option<String>,
+    /// Whether freshet looks after it. None if another writer made it.
+    pub upkeep: Option<bool>,
 }
 
 impl StoredTable {
@@ -125,6 +215,8 @@ pub struct Commit {
     pub added: Vec<Column>,
     pub attempts: u32,
     pub tally: Option<Tally>,
+    /// What the table now needs.
+    pub upkeep: Option<Effort>,
 }
 
 /// What a run that changes stored rows did to a table.
@@ -137,6 +229,6 @@ pub struct Tally {
     pub unchanged: u64,
 }
 
-pub fn open(config: &DestinationConfig) -> Box<dyn Destination> {
-    Box::new(delta::Delta::new(Storage::local(config.dataset_path())))
+pub fn open(config: &DestinationConfig) -> Result<Box<dyn Destination>> {
+    Ok(Box::new(delta::Delta::open(config)?))
 }

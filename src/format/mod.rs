@@ -260,6 +260,13 @@ impl Input {
         Ok(chunks.first_record)
     }
 
+    /// Of a file that counts as loaded without being read.
+    pub fn digest(&self, resource: &Resource) -> Result<Digest> {
+        let mut content = Content::open(self, resource).at(&self.name)?;
+        content.read_to(u64::MAX).at(&self.name)?;
+        Ok(Digest { first_record: self.first_record(resource)?, ..content.digest() })
+    }
+
     /// The file and the line or row of a chunk offset, for a message.
     pub fn place(&self, offset: u64, resource: &Resource) -> String {
         if self.format == Format::Parquet {

@@ -1,12 +1,12 @@
 //! Parquet input, one row group to a chunk.
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, Weak};
 
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use arrow::util::display::array_value_to_string;
+use bytes::Buf;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
@@ -15,11 +15,15 @@ use parquet::basic::Type as PhysicalType;
 use parquet::file::metadata::{
     ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
 };
+use parquet::file::reader::ChunkReader;
 
 use super::{Content, Input, Records};
 use crate::error::{Error, Result};
+use crate::storage::{Blob, Fetched, Opened};
 
 const BATCH_BYTES: i64 = 1 << 20;
+/// One request for this much of a remote file's end brings nearly any footer, and all of a small file.
+const TAIL_BYTES: u64 = 128 << 10;
 
 pub struct Reader {
     pub content: Content,
@@ -29,14 +33,22 @@ pub struct Reader {
 
 #[derive(Clone)]
 pub struct RowGroup {
-    path: PathBuf,
+    blob: Blob,
+    /// The whole of a small remote file.
+    _whole: Option<Arc<Fetched>>,
+    /// What was last fetched, for as long as someone holds it.
+    fetched: Arc<Mutex<Weak<Fetched>>>,
     file: ArrowReaderMetadata,
     index: usize,
 }
 
 impl Reader {
     pub fn open(input: &Input, content: Content) -> Result<Self> {
-        Ok(Self { content, groups: row_groups(&input.path)?.into_iter(), rows_before: 0 })
+        Ok(Self {
+            content,
+            groups: row_groups(&Blob::Local(input.path.clone()))?.into_iter(),
+            rows_before: 0,
+        })
     }
 
     pub fn next_row_group(&mut self) -> Result<Option<(u64, Records)>> {
@@ -52,17 +64,39 @@ impl Reader {
     }
 }
 
-pub fn row_groups(path: &Path) -> Result<Vec<RowGroup>> {
+pub fn row_groups(blob: &Blob) -> Result<Vec<RowGroup>> {
     // Parquet's own types decide, not the way that one library held the data in memory.
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let footer = ParquetMetaDataReader::new().parse_and_finish(&File::open(path)?);
+    let tail = with_footer(blob)?;
+    let footer = ParquetMetaDataReader::new().parse_and_finish(&tail);
     let footer = Arc::new(with_true_row_count(footer.map_err(damaged)?));
     let mut file = ArrowReaderMetadata::try_new(footer, options.clone()).map_err(damaged)?;
     if let Some(schema) = with_int96_as_micros(&file) {
         file = ArrowReaderMetadata::try_new(file.metadata().clone(), options.with_schema(schema))?;
     }
-    let group = |index| RowGroup { path: path.to_owned(), file: file.clone(), index };
+    let whole = match tail {
+        Opened::Fetched(tail) if tail.covers(&(0..1)) => Some(tail),
+        _ => None,
+    };
+    let group = |index| RowGroup {
+        blob: blob.clone(),
+        _whole: whole.clone(),
+        fetched: Arc::new(Mutex::new(whole.as_ref().map(Arc::downgrade).unwrap_or_default())),
+        file: file.clone(),
+        index,
+    };
     Ok((0..file.metadata().num_row_groups()).map(group).collect())
+}
+
+fn with_footer(blob: &Blob) -> Result<Opened> {
+    let &Blob::Remote { size, .. } = blob else { return blob.open(&[]) };
+    let last = |length: u64| blob.open(std::slice::from_ref(&(size.saturating_sub(length)..size)));
+    let tail = last(TAIL_BYTES)?;
+    // The footer's length and a magic word end the file.
+    match u64::from(tail.get_bytes(size.saturating_sub(8), 4).map_err(damaged)?.get_u32_le()) + 8 {
+        length if length > TAIL_BYTES => last(length),
+        _ => Ok(tail),
+    }
 }
 
 /// Some writers leave the file's count at 0, and the library would then read no row.
@@ -107,9 +141,38 @@ impl RowGroup {
         self.metadata().compressed_size().max(0) as u64
     }
 
-    /// A handle of its own, because clones of one handle share a read position.
-    pub fn open(&self) -> Result<File> {
-        Ok(File::open(&self.path)?)
+    pub fn open(&self) -> Result<Opened> {
+        self.open_leaves(&ProjectionMask::all())
+    }
+
+    /// While the result is held, reading these fields of a remote file makes no further request.
+    pub fn open_fields(&self, fields: impl IntoIterator<Item = usize>) -> Result<Opened> {
+        self.open_leaves(&ProjectionMask::roots(self.file.parquet_schema(), fields))
+    }
+
+    fn open_leaves(&self, leaves: &ProjectionMask) -> Result<Opened> {
+        if let Blob::Local(_) = self.blob {
+            return self.blob.open(&[]);
+        }
+        let chunks = self
+            .metadata()
+            .columns()
+            .iter()
+            .enumerate()
+            .filter(|(leaf, _)| leaves.leaf_included(*leaf));
+        let ranges: Vec<Range<u64>> = chunks
+            .map(|(_, chunk)| chunk.byte_range())
+            .map(|(start, length)| start..start + length)
+            .collect();
+        let held = self.fetched.lock().ok().and_then(|fetched| fetched.upgrade());
+        if let Some(held) = held.filter(|held| ranges.iter().all(|range| held.covers(range))) {
+            return Ok(Opened::Fetched(held));
+        }
+        let opened = self.blob.open(&ranges)?;
+        if let (Opened::Fetched(new), Ok(mut fetched)) = (&opened, self.fetched.lock()) {
+            *fetched = Arc::downgrade(new);
+        }
+        Ok(opened)
     }
 
     pub fn batches(&self) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
@@ -176,13 +239,15 @@ impl RowGroup {
         batch_rows: usize,
         fields: ProjectionMask,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
-        let reader =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(self.open()?, self.file.clone())
-                .with_row_groups(vec![self.index])
-                .with_batch_size(batch_rows)
-                .with_projection(fields)
-                .build()
-                .map_err(damaged)?;
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
+            self.open_leaves(&fields)?,
+            self.file.clone(),
+        )
+        .with_row_groups(vec![self.index])
+        .with_batch_size(batch_rows)
+        .with_projection(fields)
+        .build()
+        .map_err(damaged)?;
         Ok(reader.map(|batch| batch.map_err(damaged)))
     }
 }

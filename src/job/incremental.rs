@@ -46,8 +46,7 @@ pub enum OnMissing {
 
 impl Incremental {
     pub(super) fn validated(mut self, naming: Naming, rules: &WriteRules) -> Result<Self> {
-        let path = self.cursor_path.strip_prefix("$.").unwrap_or(&self.cursor_path);
-        self.cursor_path = naming.normalize(&path.replace('.', "__"));
+        self.cursor_path = Self::column_of(&self.cursor_path, naming);
         self.swaps_ties =
             rules.merge_key.iter().chain(&rules.range).any(|name| *name == self.cursor_path);
         if self.lag.is_nan() || self.lag < 0.0 {
@@ -59,6 +58,10 @@ impl Incremental {
             ));
         }
         Ok(self)
+    }
+
+    pub fn column_of(path: &str, naming: Naming) -> String {
+        naming.normalize(&path.strip_prefix("$.").unwrap_or(path).replace('.', "__"))
     }
 
     /// Whether records at the cursor's value must be remembered, to know them when they return.

@@ -3,6 +3,7 @@
 mod choice;
 mod hint;
 mod incremental;
+mod place;
 mod project;
 mod resource;
 mod toml_file;
@@ -11,11 +12,10 @@ mod write;
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-
 pub use choice::Take;
 pub use hint::Hint;
 pub use incremental::{Edge, Incremental, OnMissing};
+pub use place::{DestinationConfig, SqlRefresh};
 pub use project::{DaemonSettings, Project};
 pub use resource::{
     Format, OnBadFile, OnChangedFile, Resource, ResourceKeys, Snapshot, glob_matcher,
@@ -25,6 +25,7 @@ pub use trigger::Trigger;
 pub use write::{WriteDisposition, WriteRules};
 
 use crate::error::{Error, Result};
+use crate::storage::Location;
 
 /// A validated job, with every path made absolute.
 #[derive(Debug, Clone)]
@@ -40,17 +41,11 @@ pub struct Job {
 #[derive(Debug, Clone)]
 pub enum SourceConfig {
     /// The files of a folder that match each resource's glob.
-    Folder(PathBuf),
+    Folder(Location),
     /// Files named on the command line.
     Files(Vec<PathBuf>),
     /// A copy of standard input, which is new each time.
     Piped(PathBuf),
-}
-
-#[derive(Debug, Clone)]
-pub struct DestinationConfig {
-    pub root: PathBuf,
-    pub dataset: String,
 }
 
 impl Job {
@@ -64,44 +59,16 @@ impl Job {
 
     /// The folders that freshet writes to, which are never input even if they lie in the source.
     pub fn own_folders(&self, state: &Path) -> Vec<PathBuf> {
-        vec![state.to_owned(), self.destination.dataset_path()]
+        let dataset = self.destination.dataset_location();
+        [state].into_iter().chain(dataset.as_local()).map(Path::to_owned).collect()
     }
-}
 
-impl DestinationConfig {
-    pub fn dataset_path(&self) -> PathBuf {
-        self.root.join(&self.dataset)
+    /// For a dataset whose names dlt chose. A resource that sets `naming` keeps its own.
+    pub fn with_dlt_naming(&self) -> Result<Self> {
+        let resources =
+            self.resources.iter().map(Resource::with_dlt_naming).collect::<Result<_>>()?;
+        Ok(Self { resources, ..self.clone() })
     }
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct SourceKeys {
-    #[serde(rename = "type")]
-    kind: SourceKind,
-    url: String,
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum SourceKind {
-    Filesystem,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct DestinationKeys {
-    #[serde(rename = "type", default)]
-    kind: DestinationKind,
-    url: String,
-    dataset: String,
-}
-
-#[derive(Debug, Clone, Copy, Default, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum DestinationKind {
-    #[default]
-    Delta,
 }
 
 /// Job and dataset names become folder names, so they must be one plain path segment.

@@ -2,16 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU32};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
 
+use super::place::{DestinationKeys, SourceKeys, absolute};
 use super::toml_file::{self, WordOr};
-use super::{
-    DestinationConfig, DestinationKeys, DestinationKind, Job, Resource, ResourceKeys, SourceConfig,
-    SourceKeys, SourceKind, Trigger, check_name,
-};
+use super::{DestinationConfig, Job, Resource, ResourceKeys, Trigger, check_name};
 use crate::error::{At, Error, Result};
 
 const SETTINGS_FILE: &str = "freshet.toml";
@@ -110,13 +108,9 @@ impl Project {
     fn validate(&self, name: &str, keys: JobKeys) -> Result<Job> {
         check_name("job", name)?;
         let source = shared("sources", keys.source, &self.settings.sources)?;
-        let source = match source.kind {
-            SourceKind::Filesystem => SourceConfig::Folder(self.local_path(&source.url)?),
-        };
+        let source = source.validate(&self.root).at("source")?;
         let destination = shared("destinations", keys.destination, &self.settings.destinations)?;
-        let destination = match destination.kind {
-            DestinationKind::Delta => self.destination(&destination.url, &destination.dataset)?,
-        };
+        let destination = destination.validate(&self.root).at("destination")?;
         let mut resources: Vec<Resource> = Vec::new();
         for (name, keys) in keys.resources {
             let resource = Resource::new(&name, keys).at(format!("resource `{name}`"))?;
@@ -143,44 +137,32 @@ impl Project {
         })
     }
 
-    pub fn destination(&self, url: &str, dataset: &str) -> Result<DestinationConfig> {
-        check_name("dataset", dataset)?;
-        Ok(DestinationConfig { root: self.local_path(url)?, dataset: dataset.to_owned() })
-    }
-
-    pub fn local_path(&self, url: &str) -> Result<PathBuf> {
-        let path = match url.split_once("://") {
-            None if url.is_empty() => return Err(Error::usage("`url` is empty")),
-            None => match (url.strip_prefix("~/"), std::env::home_dir()) {
-                (Some(below), Some(home)) => home.join(below),
-                _ => PathBuf::from(url),
-            },
-            Some(("file", _)) => {
-                url::Url::parse(url).ok().and_then(|url| url.to_file_path().ok()).ok_or_else(
-                    || Error::usage("a file:// URL needs an absolute path, as in file:///data"),
-                )?
-            }
-            Some((scheme, _)) => {
-                return Err(Error::usage(format!("{scheme}:// URLs are not supported"))
-                    .with_hint("give a local folder"));
-            }
-        };
-        Ok(absolute(&self.root, &path))
-    }
-}
-
-/// One spelling for each place, since state is kept by path. The place need not exist.
-fn absolute(root: &Path, path: &Path) -> PathBuf {
-    let mut resolved = PathBuf::new();
-    for part in root.join(path).components() {
-        if part == Component::ParentDir {
-            resolved = resolved.canonicalize().unwrap_or(resolved);
-            resolved.pop();
-        } else {
-            resolved.push(part);
+    /// `to` is a URL, or names a destination in `freshet.toml`. `credentials` is a type or a TOML table.
+    pub fn destination(
+        &self,
+        to: &str,
+        dataset: Option<String>,
+        credentials: Option<&str>,
+    ) -> Result<DestinationConfig> {
+        let mut keys =
+            self.settings.destinations.get(to).cloned().unwrap_or_else(|| DestinationKeys::at(to));
+        if let Some(given) = credentials {
+            let table = if given.starts_with('{') {
+                given.to_owned()
+            } else {
+                format!("{{ type = {given:?} }}")
+            };
+            let mut parsed: BTreeMap<String, _> = toml_file::parse(
+                &self.root,
+                "--credentials",
+                &format!("credentials = {table}"),
+                |_| {},
+            )?;
+            keys.credentials = parsed.remove("credentials");
         }
+        keys.dataset = dataset.unwrap_or(keys.dataset);
+        keys.validate(&self.root)
     }
-    resolved
 }
 
 fn shared<T: Clone>(

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use encoding_rs::Encoding;
 use globset::{GlobBuilder, GlobMatcher};
@@ -40,6 +41,8 @@ pub struct Resource {
     pub is_native: bool,
     pub hints: Vec<Hint>,
     pub contract: Contract,
+    /// Its name and keys in the job file.
+    declared: Arc<(String, ResourceKeys)>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -55,6 +58,9 @@ pub struct ResourceKeys {
     pub on_changed_file: OnChangedFile,
     pub on_bad_file: OnBadFile,
     pub allow_empty: bool,
+    #[serde(rename = "naming")]
+    pub given_naming: Option<Naming>,
+    #[serde(skip)]
     pub naming: Naming,
     pub max_table_nesting: Option<u32>,
     pub nested_types: NestedTypes,
@@ -146,7 +152,9 @@ impl Format {
 }
 
 impl Resource {
-    pub fn new(name: &str, keys: ResourceKeys) -> Result<Self> {
+    pub fn new(name: &str, mut keys: ResourceKeys) -> Result<Self> {
+        keys.naming = keys.given_naming.unwrap_or(keys.naming);
+        let declared = Arc::new((name.to_owned(), keys.clone()));
         let glob = keys.glob.as_ref().ok_or_else(|| {
             Error::usage("missing key `glob`")
                 .with_hint("say which files to load, as in glob = \"*.csv\"")
@@ -178,6 +186,7 @@ impl Resource {
             hints.push(Hint::new(column, hint, keys.naming).at(format!("column `{name}`"))?);
         }
         Ok(Self {
+            declared,
             table,
             matcher: glob_matcher(&glob)?,
             glob,
@@ -211,6 +220,11 @@ impl Resource {
                 Some(WordOr::Table(contract)) => contract,
             },
         })
+    }
+
+    pub(super) fn with_dlt_naming(&self) -> Result<Self> {
+        let (name, keys) = &*self.declared;
+        Self::new(name, ResourceKeys { naming: Naming::Dlt, ..keys.clone() })
     }
 
     /// For rows that freshet appends itself, to a table of exactly this name.

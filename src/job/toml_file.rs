@@ -18,8 +18,17 @@ pub fn read<T: DeserializeOwned>(root: &Path, name: &str, prepare: fn(&mut DeTab
     if is_malformed {
         return Err(Error::usage("the file is not UTF-8").at(name).with_hint("save it as UTF-8"));
     }
-    let mut file = TomlFile { root, name, text: &text, substituted: Vec::new() };
-    let mut document = DeTable::parse(&text).map_err(|error| file.explain(&error))?;
+    parse(root, name, &text, prepare)
+}
+
+pub fn parse<T: DeserializeOwned>(
+    root: &Path,
+    name: &str,
+    text: &str,
+    prepare: fn(&mut DeTable),
+) -> Result<T> {
+    let mut file = TomlFile { root, name, text, substituted: Vec::new() };
+    let mut document = DeTable::parse(text).map_err(|error| file.explain(&error))?;
     document.get_mut().iter_mut().try_for_each(|(_, value)| file.substitute(value))?;
     prepare(document.get_mut());
     T::deserialize(toml::de::Deserializer::from(document)).map_err(|error| file.explain(&error))
@@ -99,9 +108,12 @@ impl TomlFile<'_> {
     fn error(&self, offset: usize, message: &str) -> Error {
         let index = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         let line = self.text.lines().nth(index).unwrap_or_default();
-        // A line may hold a URL with a password typed into it.
-        let line =
-            line.split_once("://").map_or(line.to_owned(), |(start, _)| format!("{start}://…"));
+        // Someone may have typed a secret into the line.
+        let signs = ["://", "credentials", "secret", "token", "password", "account_key"];
+        let ends = signs
+            .iter()
+            .filter_map(|sign| Some(line.to_ascii_lowercase().find(sign)? + sign.len()));
+        let line = ends.min().map_or(line.to_owned(), |end| format!("{}…", &line[..end]));
         let number = index + 1;
         Error::usage(format!("{}, line {number}: {message}\n  {number} | {line}", self.name))
     }

@@ -38,6 +38,8 @@ pub struct WriteRules {
     pub deletion_vectors: bool,
     /// A full refresh: the stored rows go, whatever the disposition.
     pub starts_empty: bool,
+    /// The tables are marked as freshet's to look after, even if another writer made them.
+    pub takes_over: bool,
 }
 
 /// The columns that hold the time of a run.
@@ -82,6 +84,7 @@ impl WriteRules {
             column_order: keys.column_order.0.iter().map(place).collect(),
             deletion_vectors: keys.deletion_vectors,
             starts_empty: false,
+            takes_over: false,
         };
         rules.problem(keys).map_or(Ok(rules), |problem| Err(Error::usage(problem)))
     }

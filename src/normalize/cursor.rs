@@ -2,12 +2,15 @@
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
-use super::rows::{Row, Rows, Slot};
+use arrow::array::ArrayRef;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::rows::{Row, Rows, Slot, value_digest};
 use super::scope::Scopes;
 use crate::error::{Error, Result};
 use crate::job::{Edge, Incremental, OnMissing};
-use crate::package::Cursor;
-use crate::schema::{ColumnType, Naming, Point, Stored, Value};
+use crate::package::{Cells, Cursor, InheritedTies};
+use crate::schema::{Column, ColumnType, Naming, Point, Stored, Value};
 
 /// Each is kept in the seal, at about 20 bytes.
 const MAX_TIES: usize = 5_000_000;
@@ -64,7 +67,12 @@ impl<'a> Gate<'a> {
         self.limits.as_ref().is_none_or(|(data_type, _)| *data_type == ColumnType::Text)
     }
 
-    fn admits(&mut self, found: Found, digest: u64) -> Result<bool> {
+    fn admits(
+        &mut self,
+        found: Found,
+        digest: u64,
+        is_among: impl Fn(&InheritedTies) -> bool,
+    ) -> Result<bool> {
         let column = &self.keys.cursor_path;
         let misfit = || {
             Error::input(format!(
@@ -101,6 +109,7 @@ impl<'a> Gate<'a> {
         let against = |limit: &Option<Point>| limit.as_ref().and_then(|limit| point.compare(limit));
         let was_loaded = |cursor: &Cursor| {
             cursor.ties.as_ref().is_none_or(|ties| ties.binary_search(&digest).is_ok())
+                || cursor.inherited.as_ref().is_some_and(&is_among)
         };
         let is_admitted = match (against(&limits.start), against(&limits.end)) {
             (Some(Less), _) | (_, Some(Greater)) => false,
@@ -188,13 +197,14 @@ impl Peak {
         else {
             return Ok(None);
         };
-        let mut ties = Some(self.ties).filter(|_| keys.tracks_ties());
+        let (mut ties, mut inherited) = (Some(self.ties).filter(|_| keys.tracks_ties()), None);
         match stored.and_then(|stored| {
             Some((point.compare(&Point::parse(&stored.value, &data_type)?)?, stored))
         }) {
             Some((Less, _)) => return Ok(None),
             Some((Equal, stored)) => {
-                ties = ties.zip(stored.ties.clone()).map(|(new, old)| [new, old].concat())
+                ties = ties.zip(stored.ties.clone()).map(|(new, old)| [new, old].concat());
+                inherited = stored.inherited.clone();
             }
             _ => {}
         }
@@ -206,7 +216,12 @@ impl Peak {
                     .with_hint("if no later record can have that value, set range_start = \"open\"; otherwise use a finer cursor"));
             }
         }
-        Ok(Some(Cursor { column: keys.cursor_path.clone(), value: point.to_text(), ties }))
+        Ok(Some(Cursor {
+            column: keys.cursor_path.clone(),
+            value: point.to_text(),
+            ties,
+            inherited,
+        }))
     }
 }
 
@@ -217,7 +232,14 @@ impl<'a> Rows<'a> {
             true => self.cursor_in(gate.slot.id, row.index, ""),
             false => self.cursor_below(row.table, row.index, &gate.slot.name),
         };
-        let is_admitted = gate.admits(found, digest)?;
+        let is_among = |ties: &InheritedTies| {
+            let ids =
+                ties.columns.iter().filter_map(|name| self.family.find_column(row.table, name));
+            let sum =
+                ids.filter_map(|id| self.cell_digest(id, row.index)).fold(0, u64::wrapping_add);
+            ties.digests.binary_search(&sum).is_ok()
+        };
+        let is_admitted = gate.admits(found, digest, is_among)?;
         gate.peak.scopes.add(self, row, is_admitted);
         Ok(is_admitted)
     }
@@ -248,6 +270,24 @@ impl<'a> Rows<'a> {
             }
         }
     }
+}
+
+/// `arrays` has one for each column.
+pub fn inherited_ties(columns: &[Column], arrays: &[ArrayRef]) -> Result<InheritedTies> {
+    let mut digests = vec![0u64; arrays.first().map_or(0, |array| array.len())];
+    for (column, array) in columns.iter().zip(arrays) {
+        let (mut cells, seed) =
+            (Cells::new(column.data_type.clone()), xxh3_64(column.name.as_bytes()));
+        for (row, sum) in digests.iter_mut().enumerate() {
+            cells.fill(&array.slice(row, 1))?;
+            *sum = sum.wrapping_add(cells.value_of(0).map_or(0, |value| value_digest(value, seed)));
+        }
+    }
+    digests.sort_unstable();
+    Ok(InheritedTies {
+        columns: columns.iter().map(|column| column.name.clone()).collect(),
+        digests,
+    })
 }
 
 fn inside(json: &serde_json::Value, path: &str, naming: Naming) -> Option<String> {

@@ -35,6 +35,7 @@ use crate::package::{Cursor, Package, TableLoad};
 use crate::schema::{ColumnType, Family, ROW_ID, Table, TableSchema};
 use crate::storage::remove_folder;
 use cursor::Peak;
+pub use cursor::inherited_ties;
 pub use rejects::{Reject, RejectFile};
 use turns::{Ending, Turns};
 use worker::{Tally, Worker, Written};

@@ -319,8 +319,7 @@ impl<'a> Rows<'a> {
         Some(match cells.value_of(row)? {
             _ if cells.nested.is_some() => hash(&cells.json_of(row)?, seed),
             _ if self.family.inner(id).is_some() => seed,
-            Stored::Word(word) => hash(&word.to_le_bytes(), seed),
-            Stored::Bytes(bytes) => hash(bytes, seed),
+            value => value_digest(value, seed),
         })
     }
 
@@ -378,5 +377,12 @@ impl<'a> Rows<'a> {
             // An earlier chunk may be adding the same columns, and they would then have stayed.
             self.needs_turn = true;
         }
+    }
+}
+
+pub(super) fn value_digest(value: Stored, seed: u64) -> u64 {
+    match value {
+        Stored::Word(word) => hash(&word.to_le_bytes(), seed),
+        Stored::Bytes(bytes) => hash(bytes, seed),
     }
 }

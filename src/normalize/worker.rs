@@ -262,9 +262,9 @@ impl<'t, 'a> Worker<'t, 'a> {
             !task.resource.write.is_selective() && task.resource.write.partition_by.is_empty();
         let layout = if is_final { Layout::LASTING } else { Layout::REWRITABLE };
         let added = family.tables().iter().skip(self.writers.len());
-        self.writers.extend(
-            added.map(|table| TableWriter::new(folder.join(&table.name), task.package, layout)),
-        );
+        self.writers.extend(added.map(|table| {
+            TableWriter::new(folder.join(&table.name), task.package.file_prefix(), layout)
+        }));
         self.writers[table].set_columns(family.columns_of(table))?;
         Ok(true)
     }

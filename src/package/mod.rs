@@ -101,6 +101,17 @@ pub struct Cursor {
     pub value: String,
     /// The sorted digests of the records that were loaded at that value. None stands for all.
     pub ties: Option<Vec<u64>>,
+    /// The rows that dlt loaded at that value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inherited: Option<InheritedTies>,
+}
+
+/// Stored rows, each known by a digest of some of its columns.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct InheritedTies {
+    pub columns: Vec<String>,
+    /// Sorted.
+    pub digests: Vec<u64>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -133,7 +144,11 @@ impl Package {
 
     /// Starts the name of every file that is written under this number, on any host.
     pub fn file_prefix(&self) -> String {
-        format!("part-{:016x}-{}-", xxhash_rust::xxh3::xxh3_64(self.job.as_bytes()), self.number)
+        format!("{}{}-", Self::job_prefix(&self.job), self.number)
+    }
+
+    pub fn job_prefix(job: &str) -> String {
+        format!("part-{:016x}-", xxhash_rust::xxh3::xxh3_64(job.as_bytes()))
     }
 
     pub fn resource(&self, name: &str) -> Option<&ResourceLoad> {

@@ -1,6 +1,5 @@
 //! Gathers one thread's rows of one table into row groups and files.
 
-use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -17,17 +16,18 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::encoder::{Encoder, Scratch};
 use super::file::{OpenFile, Sink, parquet_schema, writer_of};
-use super::{Cells, DataFile, Package};
+use super::{Cells, DataFile};
 use crate::error::{Error, Result};
 use crate::schema::{Column, ColumnType, conform};
+use crate::storage::Opened;
 
 /// How many rows of an array are encoded at a time.
 const SLICE_ROWS: usize = 8192;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Layout {
-    row_group_rows: usize,
-    file_bytes: usize,
+    pub row_group_rows: usize,
+    pub file_bytes: usize,
 }
 
 impl Layout {
@@ -42,7 +42,7 @@ impl Layout {
 /// Where a column of a row group comes from.
 pub enum Source<'a> {
     /// Encoded bytes, which [`can_copy`] has accepted.
-    Chunk(&'a File, &'a ColumnChunkMetaData),
+    Chunk(&'a Opened, &'a ColumnChunkMetaData),
     Array(ArrayRef),
     Nulls,
 }
@@ -67,19 +67,9 @@ enum Pending {
 }
 
 impl TableWriter {
-    pub fn new(folder: PathBuf, package: &Package, layout: Layout) -> Self {
+    pub fn new(folder: PathBuf, prefix: String, layout: Layout) -> Self {
         let (columns, pending, closed, scratch) = Default::default();
-        Self {
-            folder,
-            prefix: package.file_prefix(),
-            layout,
-            columns,
-            pending,
-            rows: 0,
-            file: None,
-            closed,
-            scratch,
-        }
+        Self { folder, prefix, layout, columns, pending, rows: 0, file: None, closed, scratch }
     }
 
     /// Columns are only ever added, or gain fields. Rows that are here read null in those.

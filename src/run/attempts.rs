@@ -68,6 +68,7 @@ impl Run<'_> {
                 (Err(error), Some(pause)) if Retry::of(&error) == Retry::Transient => {
                     self.report.retries += 1;
                     std::thread::sleep(pause);
+                    self.destination.refresh();
                 }
                 (outcome, _) => return outcome,
             }

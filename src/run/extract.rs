@@ -4,6 +4,7 @@ use chrono::Utc;
 use tempfile::TempPath;
 
 use super::checks::check_columns;
+use super::takeover::Takeover;
 use super::{CursorReport, Interval, ResourceReport, Run, TableReport};
 use crate::destination::{Destination, StoredTable};
 use crate::error::{Error, Kind, Result};
@@ -12,7 +13,7 @@ use crate::job::{Job, OnBadFile, Resource, WriteRules};
 use crate::normalize::{Normalized, Reject, RejectFile, Task, normalize};
 use crate::package::{Cursor, Package, ResourceLoad, TableLoad};
 use crate::schema::is_within;
-use crate::source::Plan;
+use crate::source::{Plan, PlanOptions};
 
 /// A resource's tables in the destination, and the names under it that are other root tables.
 pub fn stored_family(
@@ -56,18 +57,27 @@ impl<'a> Run<'a> {
             } else if !resource.write.replaces_all() {
                 self.check_not_dropped(&resource.table)?;
             }
-            plans.push((
-                self.source.plan(&resource, &self.pipeline.ledger(&ledger), self.options.plan)?,
-                resource,
-            ));
+            let (ledger, takeover) =
+                (self.pipeline.ledger(&ledger), self.takeover(&resource, package)?);
+            resource.write.takes_over = takeover.is_some();
+            let Takeover { cursor, files } = takeover.unwrap_or_default();
+            let inherited = files.filter(|_| ledger.names().is_ok_and(|names| names.is_empty()));
+            let plan = self.source.plan(
+                &resource,
+                &ledger,
+                PlanOptions { inherited, ..self.options.plan },
+            )?;
+            plans.push((plan, (resource, cursor)));
         }
         self.report.is_waiting = plans.iter().any(|(plan, _)| plan.is_waiting());
         self.report.resources.clear();
         let mut asides = Asides::default();
-        for (plan, resource) in &mut plans {
+        for (plan, (resource, inherited)) in &mut plans {
             asides.notes.extend_from_slice(plan.notes());
             package.resources.push(match plan.is_due() {
-                true => self.read(resource, plan.as_mut(), package, &mut asides)?,
+                true => {
+                    self.read(resource, plan.as_mut(), inherited.take(), package, &mut asides)?
+                }
                 false => ResourceLoad {
                     ledger: plan.ledger_changes(Vec::new()),
                     ..ResourceLoad::of(resource)
@@ -117,6 +127,7 @@ impl<'a> Run<'a> {
         &mut self,
         resource: &Resource,
         plan: &mut dyn Plan,
+        inherited: Option<Cursor>,
         package: &Package,
         asides: &mut Asides,
     ) -> Result<ResourceLoad> {
@@ -127,7 +138,7 @@ impl<'a> Run<'a> {
             self.check_sealed(table, package)?;
         }
         self.check_owner(resource)?;
-        let (cursor, is_from_table) = self.cursor(resource, &stored, package)?;
+        let (cursor, is_from_table) = self.cursor(resource, &stored, inherited, package)?;
         let schemas: Vec<_> = stored.iter().map(|table| table.schema.clone()).collect();
         let folder = self.folder_of(package);
         let folder = (!self.options.dry_run).then_some(folder.as_path());
@@ -153,7 +164,11 @@ impl<'a> Run<'a> {
             asides.rejects.append(&mut normalized.rejects);
         }
         self.report.resources.push(report);
-        let Normalized { tables, write, cursor: moved, digests, .. } = normalized?;
+        let Normalized { tables, mut write, cursor: moved, digests, .. } = normalized?;
+        // A child table that had no rows in the run that took its family over is marked now.
+        write.takes_over |= stored
+            .iter()
+            .any(|table| table.schema.name == resource.table && table.upkeep == Some(true));
         let tables = self.tables_to_write(tables, &stored, &write, &resource.table)?;
         if write.is_selective() && tables.len() > 1 && !self.options.dry_run {
             self.destination.seals().take_ownership(&resource.table, &self.job.name, None)?;
@@ -186,7 +201,7 @@ impl<'a> Run<'a> {
             if rows > 0 || stored.is_some() && touches_all {
                 check_columns(&table, stored, Some(write).filter(|_| table.name == root))?;
                 if self.options.dry_run {
-                    let url = self.destination.url(&table.name)?;
+                    let url = self.destination.url(&table.name);
                     self.report.tables.push(TableReport::foreseen(
                         &table,
                         rows,
@@ -201,11 +216,12 @@ impl<'a> Run<'a> {
         Ok(tables)
     }
 
-    /// Where an incremental resource starts, and whether its table said so.
+    /// Where an incremental resource starts, and whether that is not in the state yet.
     fn cursor(
         &self,
         resource: &Resource,
         stored: &[StoredTable],
+        inherited: Option<Cursor>,
         package: &Package,
     ) -> Result<(Option<Cursor>, bool)> {
         let Some(keys) = resource.incremental.as_ref().filter(|keys| keys.end_value.is_none())
@@ -220,6 +236,9 @@ impl<'a> Run<'a> {
             .pipeline
             .cursor(&resource.table)?
             .filter(|cursor| cursor.column == keys.cursor_path);
+        if saved.is_none() && inherited.is_some() {
+            return Ok((inherited, true));
+        }
         let Some(root) = root.filter(|_| saved.is_none() && keys.start_from_table) else {
             return Ok((saved, false));
         };
@@ -237,7 +256,12 @@ impl<'a> Run<'a> {
         let greatest =
             self.destination.greatest(&resource.table, &column.name, &self.workshop(package))?;
         Ok((
-            greatest.map(|value| Cursor { column: keys.cursor_path.clone(), value, ties: None }),
+            greatest.map(|value| Cursor {
+                column: keys.cursor_path.clone(),
+                value,
+                ties: None,
+                inherited: None,
+            }),
             true,
         ))
     }

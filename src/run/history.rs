@@ -23,8 +23,9 @@ impl History {
             Error::system(format!("the seal _freshet/{job}/{number}.json is gone"))
                 .with_hint("restore it")
         };
-        let read = |number| seals.read(job, number)?.ok_or_else(|| gone(number));
-        (1..=seals.highest(job)?).map(read).collect::<Result<_>>().map(Self)
+        let highest = seals.highest(job)? as usize;
+        let packages = seals.read_from(job, 1, highest)?;
+        if packages.len() < highest { Err(gone(packages.len() + 1)) } else { Ok(Self(packages)) }
     }
 
     pub fn get(&self, number: u64) -> Option<&Package> {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use chrono::Utc;
 
 use super::{Interval, Run, TableReport};
-use crate::destination::Workshop;
+use crate::destination::{Commit, Workshop};
 use crate::error::{Error, Result};
 use crate::faults::failpoint;
 use crate::format::Input;
@@ -19,9 +19,8 @@ impl Run<'_> {
     pub(super) fn seal(&mut self, package: &Package) -> Result<bool> {
         let folder = self.folder_of(package);
         let claim = || {
-            package
-                .tables()
-                .try_for_each(|table| self.destination.upload(table, &folder.join(&table.name)))?;
+            self.destination.reserve(package)?;
+            self.destination.upload(&Vec::from_iter(package.tables()), &folder)?;
             failpoint("uploaded");
             self.destination.seals().claim(package)
         };
@@ -77,18 +76,17 @@ impl Run<'_> {
                 self.check_not_dropped(&sealed.name)?;
             }
             // A vacuum may have taken the uploads while the package was pending.
-            for table in sealed
-                .tables
-                .iter()
-                .filter(|_| self.follows_crash && !self.has(package, &sealed.name))
-            {
-                let _ = self.destination.upload(table, &self.folder_of(package).join(&table.name));
+            if self.follows_crash && !self.has(package, &sealed.name) {
+                let _ = self
+                    .destination
+                    .upload(&Vec::from_iter(&sealed.tables), &self.folder_of(package));
             }
             let (mut resource, mut started) = (Cow::Borrowed(sealed), Utc::now());
             loop {
-                let mut on_commit = |table: &TableLoad, commit| {
-                    let (url, time) =
-                        (self.destination.url(&table.name)?, Interval::since(started));
+                let mut on_commit = |table: &TableLoad, commit: Commit| {
+                    self.upkeep_due
+                        .extend(commit.upkeep.map(|effort| (table.name.clone(), effort)));
+                    let (url, time) = (self.destination.url(&table.name), Interval::since(started));
                     self.report.tables.push(TableReport::committed(
                         table,
                         url,
@@ -160,7 +158,7 @@ impl Run<'_> {
         let resource = Resource::internal(&table.name, hints)?;
         let mut inputs = Vec::new();
         for file in &table.files {
-            let path = self.destination.fetch(&table.name, file)?;
+            let path = self.destination.fetch(&table.name, file, &self.workshop(package).folder)?;
             inputs.push(Input {
                 name: file.name.clone(),
                 path,
@@ -190,7 +188,7 @@ impl Run<'_> {
             column.data_type = ColumnType::Json;
         }
         refitted.source_order.clone_from(&table.source_order);
-        self.destination.upload(&refitted, &folder.join(&table.name))?;
+        self.destination.upload(&[&refitted], &folder)?;
         Ok(refitted)
     }
 }

@@ -9,13 +9,16 @@ mod extract;
 mod history;
 mod load;
 mod packages;
+mod publish;
 mod recover;
 mod rejects;
 mod rename;
 mod report;
 mod rewind;
+mod takeover;
 mod tidy;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -29,7 +32,7 @@ pub use report::{
 };
 pub use rewind::{ResourceState, Rewind};
 
-use crate::destination::{self, Destination};
+use crate::destination::{self, Destination, Effort};
 use crate::error::{Error, Kind, Result, guarded};
 use crate::faults::failpoint;
 use crate::job::{Job, Resource};
@@ -63,6 +66,7 @@ pub struct Run<'a> {
     stuck: Option<u64>,
     /// An earlier run was cut short, and may have left files in the tables' folders.
     follows_crash: bool,
+    upkeep_due: Vec<(String, Effort)>,
 }
 
 /// A failure is part of the report.
@@ -72,10 +76,9 @@ pub fn run(job: &Job, state_folder: &Path, options: &Options, progress: &Progres
         with_run(job, state_folder, options, progress, &mut report, |run| run.execute());
     report.end(outcome, options.dry_run);
     let Some(state) = state.filter(|_| report.is_news() && !options.dry_run) else { return report };
-    if let (Some(error), Cause::Watch) = (&report.error, options.cause) {
+    if options.cause == Cause::Watch && report.status != RunStatus::Loaded {
         let last = state.recent_runs::<Report>(&job.name, 1).unwrap_or_default().pop();
-        report.is_repeat =
-            last.and_then(|last| last.error).is_some_and(|last| last.cause == error.cause);
+        report.is_repeat = last.is_some_and(|last| report.repeats(&last));
     }
     if !report.is_repeat
         && let Err(error) = state.record_run(&job.name, &report)
@@ -110,11 +113,17 @@ fn with_run<T>(
 ) -> (Option<State>, Result<T>) {
     let mut with_state = |state: &State, report: &mut Report| {
         let _lock = lock(state, job, progress)?;
-        let (source, destination) =
-            (source::open(job, state_folder), destination::open(&job.destination));
+        let source = source::open(job, state_folder);
         report.source = source.url();
-        let pipeline = state.pipeline(&job.name, &destination.url("")?)?;
-        let (stuck, follows_crash) = Default::default();
+        let pipeline = state.pipeline(&job.name, &job.destination.dataset_location().url())?;
+        let destination = destination::open(&job.destination)?;
+        look_ahead(destination.as_ref(), job, &pipeline)?;
+        let renamed = destination
+            .is_from_dlt(!options.dry_run)?
+            .then(|| job.with_dlt_naming())
+            .transpose()?;
+        let job = renamed.as_ref().unwrap_or(job);
+        let (stuck, follows_crash, upkeep_due) = Default::default();
         guarded(|| {
             work(&mut Run {
                 job,
@@ -127,6 +136,7 @@ fn with_run<T>(
                 report,
                 stuck,
                 follows_crash,
+                upkeep_due,
             })
         })
     };
@@ -150,6 +160,16 @@ fn with_run<T>(
     }
 }
 
+fn look_ahead(destination: &dyn Destination, job: &Job, pipeline: &Pipeline) -> Result<()> {
+    let mut tables = BTreeSet::new();
+    for resource in &job.resources {
+        tables.insert(resource.table.clone());
+        tables.extend(pipeline.tables_made(&resource.table)?.into_iter().map(|(name, _)| name));
+    }
+    let last = pipeline.last_sealed()?.map_or(0, |last| last.number);
+    destination.look_ahead(&job.name, last, &Vec::from_iter(tables))
+}
+
 fn lock(state: &State, job: &Job, progress: &Progress) -> Result<JobLock> {
     loop {
         let lock = state.try_lock(&job.name)?;
@@ -170,6 +190,14 @@ impl Run<'_> {
             .flatten()
             .try_for_each(|name| self.job.resource(name).map(drop))?;
         let outcome = self.retrying(Self::attempt);
+        if !self.options.dry_run && self.progress.check_stop().is_ok() {
+            if let Err(error) = guarded(|| self.publish(false)) {
+                self.report.warn("Fabric may not have been told of the tables", &error);
+            }
+            if outcome.is_ok() {
+                self.keep_up_loaded();
+            }
+        }
         let (Err(error), Some(stuck)) = (&outcome, self.stuck) else { return outcome };
         let (error, job) = (error.clone(), &self.job.name);
         self.report.stuck = Some(stuck);

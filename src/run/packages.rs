@@ -187,12 +187,12 @@ impl Run<'_> {
                 .with_hint(format!("its older rows could undo newer ones; to read its files again, use `freshet state rewind {} {}`", self.job.name, failed.name)));
         }
         // A vacuum may have taken the uploads, which no commit refers to.
-        for table in failed.tables.iter().filter(|_| !self.options.dry_run) {
+        if !self.options.dry_run {
             let is_lost = |error: Error| {
                 error.at("its files are not all there").with_hint("retry on the host that made the package, or read its input again with `freshet state rewind`")
             };
             self.destination
-                .upload(table, &self.folder_of(package).join(&table.name))
+                .upload(&Vec::from_iter(&failed.tables), &self.folder_of(package))
                 .map_err(is_lost)?;
         }
         self.undo(package, failed, self.options.dry_run)
@@ -242,7 +242,8 @@ impl Run<'_> {
 
     fn after_abort(&self, package: &Package) -> String {
         let files = package.resources.iter().flat_map(|resource| &resource.ledger.files);
-        match (&package.purpose, files.filter(|file| !self.source.still_has(&file.name)).count()) {
+        let gone = files.filter(|file| self.source.still_has(&file.name).is_ok_and(|has| !has));
+        match (&package.purpose, gone.count()) {
             (Purpose::Retry { of }, _) => {
                 format!("Its tables are failed tables of package {of} again")
             }

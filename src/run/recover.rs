@@ -67,17 +67,27 @@ impl Run<'_> {
     /// loaded. Only the newest can be unfinished, since no host seals a package before that.
     pub(super) fn catch_up(&mut self) -> Result<(u64, Option<Package>)> {
         let (mut number, mut pending) = self.verify_mirror()?;
-        while let Some(package) = self.destination.seals().read(&self.job.name, number + 1)? {
-            self.pipeline.mark_sealed(&package)?;
-            (number, pending) = (package.number, Some(package));
+        // A host that is far behind reads more and more seals at a time.
+        let mut count = 1;
+        loop {
+            let packages = self.destination.seals().read_from(&self.job.name, number + 1, count)?;
+            let is_last = packages.len() < count;
+            for package in packages {
+                self.destination.refresh();
+                self.pipeline.mark_sealed(&package)?;
+                (number, pending) = (package.number, Some(package));
+            }
+            if is_last {
+                return Ok((number, pending));
+            }
+            count = (count * 2).min(64);
         }
-        Ok((number, pending))
     }
 
     /// State that the destination does not bear out is dropped.
     fn verify_mirror(&self) -> Result<(u64, Option<Package>)> {
         let Some(last) = self.pipeline.last_sealed()? else { return Ok((0, None)) };
-        let seal = self.destination.seals().read(&self.job.name, last.number)?;
+        let seal = self.destination.seals().read_from(&self.job.name, last.number, 1)?.pop();
         match seal.filter(|seal| seal.load_id == last.load_id) {
             // A table that was away during an abort may come back with the package in it.
             Some(seal) if matches!(seal.purpose, Purpose::Abort { .. }) => {

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::destination::{Commit, StoredTable, Tally};
+use crate::destination::{Commit, StoredTable, Tally, Upkept};
 use crate::error::{Error, Result};
 use crate::format::Input;
 use crate::job::WriteDisposition;
@@ -31,7 +31,13 @@ pub struct Report {
     pub tables: Vec<TableReport>,
     /// How often a transient error made the run try again.
     pub retries: u32,
+    /// The paths of those that the run made in a lakehouse.
+    pub shortcuts: Vec<String>,
+    pub refreshed_sql: bool,
+    pub upkeep: Vec<Upkept>,
     pub notes: Vec<String>,
+    /// What went wrong after the rows were loaded.
+    pub warnings: Vec<String>,
     pub error: Option<Error>,
     /// Some files were left for a later run.
     #[serde(skip)]
@@ -126,6 +132,10 @@ impl Report {
             tables,
             notes,
             error,
+            shortcuts: Vec::new(),
+            refreshed_sql: false,
+            upkeep: Vec::new(),
+            warnings: Vec::new(),
             retries: 0,
             stuck: None,
             is_waiting: false,
@@ -155,9 +165,30 @@ impl Report {
         self.notes.extend((left_out > 0).then(|| format!("and {left_out} more notes")));
     }
 
+    pub(super) fn warn(&mut self, what: impl std::fmt::Display, error: &Error) {
+        let hint = error.hint.as_ref().map_or(String::new(), |hint| format!(" (hint: {hint})"));
+        self.warnings.push(format!("{what}: {}{hint}", error.cause));
+    }
+
+    /// Whether it has nothing to tell but the trouble that the last run told of.
+    pub(super) fn repeats(&self, last: &Self) -> bool {
+        match (&self.error, &last.error) {
+            (Some(error), Some(last)) => error.cause == last.cause,
+            (None, None) => {
+                !self.warnings.is_empty()
+                    && self.warnings == last.warnings
+                    && self.shortcuts.is_empty()
+            }
+            _ => false,
+        }
+    }
+
     /// False for a look at a watched folder that found nothing.
     pub fn is_news(&self) -> bool {
-        self.trigger != Cause::Watch || self.status != RunStatus::UpToDate || !self.notes.is_empty()
+        self.trigger != Cause::Watch
+            || self.status != RunStatus::UpToDate
+            || self.refreshed_sql
+            || [&self.notes, &self.warnings, &self.shortcuts].iter().any(|said| !said.is_empty())
     }
 
     pub fn rows(&self) -> u64 {
@@ -229,6 +260,7 @@ impl TableReport {
             added,
             attempts: 0,
             tally: None,
+            upkeep: None,
         };
         Self { rows, ..Self::committed(table, url, mode, commit, Interval::since(Utc::now())) }
     }

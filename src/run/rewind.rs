@@ -125,8 +125,12 @@ impl Run<'_> {
                 )));
             }
             what += &format!(", with the cursor at {value}");
-            load.cursor =
-                Some(Cursor { column: keys.cursor_path.clone(), value, ties: Some(Vec::new()) });
+            load.cursor = Some(Cursor {
+                column: keys.cursor_path.clone(),
+                value,
+                ties: Some(Vec::new()),
+                inherited: None,
+            });
         }
         self.say("forget", "Forgot", what);
         self.decide(&self.new_package(last + 1, Purpose::Rewind { settles }, vec![load]))

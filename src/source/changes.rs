@@ -23,6 +23,8 @@ pub enum Change {
 
 pub struct Judge<'a> {
     pub root: &'a Path,
+    /// All that match, sorted by name.
+    pub files: &'a [Listed],
     pub resource: &'a Resource,
     pub ledger: &'a Ledger<'a>,
     /// The old names of the files that were found renamed.
@@ -54,7 +56,7 @@ impl Judge<'_> {
         for other in self.ledger.find_alike(&file.stamp)? {
             if other.name != file.name
                 && !self.vacated.contains(&other.name)
-                && !self.is_still_there(&other, input)?
+                && !self.is_still_there(&other, file, input)?
                 && let Some(change) = self.as_sequel(&other, input)?
             {
                 self.vacated.insert(other.name);
@@ -82,7 +84,10 @@ impl Judge<'_> {
         })
     }
 
-    fn is_still_there(&self, loaded: &FileRecord, like: &Input) -> Result<bool> {
+    fn is_still_there(&self, loaded: &FileRecord, file: &Listed, like: &Input) -> Result<bool> {
+        if file.remote.is_some() {
+            return Ok(self.files.binary_search_by(|file| file.name.cmp(&loaded.name)).is_ok());
+        }
         let path = self.root.join(&loaded.name);
         let Some(stamp) = listing::stamp(&path)? else { return Ok(false) };
         let input = Input { name: loaded.name.clone(), path, size: stamp.size, ..like.clone() };
@@ -113,11 +118,36 @@ impl Judge<'_> {
             OnChangedFile::Refuse => Err(Error::input(format!("{} {problem}", input.name)).with_hint(
                 "set on_changed_file = \"skip\" to keep the rows as they were loaded, or \"load\" to append the whole file again",
             )),
-            OnChangedFile::Skip => {
-                let mut content = Content::open(input, self.resource).at(&input.name)?;
-                content.read_to(u64::MAX).at(&input.name)?;
-                Ok(Change::Skipped(Digest { first_record: input.first_record(self.resource)?, ..content.digest() }))
-            }
+            OnChangedFile::Skip => input.digest(self.resource).map(Change::Skipped),
         }
+    }
+}
+
+/// What dlt has done with the source's files. Times are Unix microseconds.
+#[derive(Debug, Clone, Copy)]
+pub enum Inherited {
+    /// It loaded all that are older, and so many that have this very time.
+    Loaded { until: i64, ties: usize },
+    /// It kept no record, and last ran at this time.
+    Unknown { until: i64 },
+}
+
+impl Inherited {
+    /// The time, in nanoseconds, up to which files count as loaded.
+    pub(super) fn last_loaded(self, files: &[Listed], resource: &Resource) -> Result<i64> {
+        let (Self::Loaded { until, .. } | Self::Unknown { until }) = self;
+        // dlt rounds a file's time on the way to microseconds.
+        let (first, last) = (until * 1000 - 1000, until * 1000 + 1000);
+        let mut doubtful = files.iter().filter(|file| file.stamp.modified <= last);
+        let doubtful = match self {
+            Self::Loaded { ties, .. } => {
+                doubtful.filter(|file| file.stamp.modified >= first).nth(ties)
+            }
+            Self::Unknown { .. } => doubtful.next(),
+        };
+        doubtful.map_or(Ok(last), |file| {
+            Err(Error::input(format!("dlt's state does not say whether it has loaded {} into `{}`", file.name, resource.table))
+                .with_hint("move the files that it has loaded away and touch those that it has not, or load all anew with --full-refresh"))
+        })
     }
 }

@@ -1,64 +1,46 @@
-//! Files on a local disk as a source.
+//! Files as a source, on a local disk or in a cloud store.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use foldhash::HashSet;
-
-use super::changes::{Change, Judge};
 use super::listing::{self, Listed};
+use super::plan::{FilePlan, input_of};
+use super::remote::Remote;
 use super::{Plan, PlanOptions, Source};
-use crate::error::{At, Error, Kind, Result};
-use crate::format::{Digest, Input};
-use crate::job::{Format, Resource, Snapshot, SourceConfig};
-use crate::state::{FileRecord, Ledger, LedgerChanges, Stamp};
-
-/// How long a file whose last line has no line end must be still before it is read.
-const OPEN_LINE_WAIT: Duration = Duration::from_secs(1);
+use crate::error::{Error, Result};
+use crate::job::{Resource, SourceConfig};
+use crate::state::Ledger;
+use crate::storage::Location;
 
 pub struct Filesystem {
     pub config: SourceConfig,
     pub own_folders: Vec<PathBuf>,
+    pub dataset: Location,
+    /// For the job's downloads.
+    pub spool: PathBuf,
 }
-
-#[derive(Default)]
-struct FilePlan {
-    inputs: Vec<Input>,
-    origins: Vec<Origin>,
-    changes: LedgerChanges,
-    is_due: bool,
-    is_waiting: bool,
-    is_piped: bool,
-    has_decisions: bool,
-    waited: Duration,
-    notes: Vec<String>,
-}
-
-/// An input's stamp, and what was loaded from the file before if the input adds to that.
-type Origin = (Stamp, Option<Digest>);
 
 impl Source for Filesystem {
     fn url(&self) -> String {
         match &self.config {
-            SourceConfig::Folder(root) => {
-                url::Url::from_file_path(root).map(String::from).unwrap_or_default()
-            }
+            SourceConfig::Folder(root) => root.url(),
             SourceConfig::Files(_) => "file:".to_owned(),
             SourceConfig::Piped(_) => "stdin:".to_owned(),
         }
     }
 
-    fn still_has(&self, name: &str) -> bool {
-        self.root().join(name).exists()
+    fn still_has(&self, name: &str) -> Result<bool> {
+        self.remote(PathBuf::new())?
+            .map_or(Ok(self.root().join(name).exists()), |remote| remote.has(name))
     }
 
     fn check(&self, resource: &Resource) -> Result<String> {
         self.require_folder()?;
-        let files = self.list(resource)?;
+        let remote = self.remote(PathBuf::new())?;
+        let files = self.list(resource, remote.as_ref())?;
         files.iter().try_for_each(|file| input_of(file, resource).map(drop))?;
+        // Listing takes another permission than reading.
+        remote.zip(files.first()).map(|(remote, file)| remote.has(&file.name)).transpose()?;
         Ok(format!("{} file(s) match {}", files.len(), resource.glob))
     }
 
@@ -68,32 +50,33 @@ impl Source for Filesystem {
         ledger: &Ledger,
         options: PlanOptions,
     ) -> Result<Box<dyn Plan>> {
-        let mut plan = FilePlan {
-            is_piped: matches!(self.config, SourceConfig::Piped(_)),
-            ..FilePlan::default()
-        };
-        let files = self.list(resource)?;
-        if resource.write.replaces_all() {
-            plan.add_all(files, resource, ledger, options)?;
-            return Ok(Box::new(plan));
+        let remote = self.remote(self.spool.join(&resource.table))?;
+        remote.as_ref().map(Remote::clear).transpose()?;
+        let files = self.list(resource, remote.as_ref())?;
+        if !resource.write.replaces_all() {
+            self.require_folder()?;
         }
-        self.require_folder()?;
-        if files.is_empty() && !options.only_if_changed {
-            plan.notes.push(format!("{}: no file matches {}", resource.table, resource.glob));
-        }
-        let loaded_again = plan.add_new(&files, self.root(), resource, ledger, options)?;
-        if resource.write.swaps_groups() {
-            plan.complete_snapshot(files, loaded_again, resource)?;
-        }
+        let mut plan = FilePlan::new(remote, matches!(self.config, SourceConfig::Piped(_)));
+        plan.add(files, self.root(), resource, ledger, options)?;
         Ok(Box::new(plan))
     }
 }
 
 impl Filesystem {
+    /// Where the names of local files start.
     fn root(&self) -> &Path {
         match &self.config {
-            SourceConfig::Folder(root) => root,
-            SourceConfig::Files(_) | SourceConfig::Piped(_) => Path::new("/"),
+            SourceConfig::Folder(Location::Local(root)) => root,
+            _ => Path::new("/"),
+        }
+    }
+
+    fn remote(&self, spool: PathBuf) -> Result<Option<Remote>> {
+        match &self.config {
+            SourceConfig::Folder(cloud @ Location::Cloud(_)) => {
+                Remote::open(cloud, spool).map(Some)
+            }
+            _ => Ok(None),
         }
     }
 
@@ -109,14 +92,17 @@ impl Filesystem {
         })
     }
 
-    fn list(&self, resource: &Resource) -> Result<Vec<Listed>> {
+    fn list(&self, resource: &Resource, remote: Option<&Remote>) -> Result<Vec<Listed>> {
+        if let Some(remote) = remote {
+            return remote.list(resource, &self.dataset);
+        }
         let named = |name: String, path: &PathBuf| {
             let stamp = listing::stamp(path)?
                 .ok_or_else(|| Error::input("there is no such file").at(&name))?;
-            Ok(Listed { name, path: path.clone(), stamp })
+            Ok(Listed { name, path: path.clone(), stamp, remote: None })
         };
         match &self.config {
-            SourceConfig::Folder(root) => listing::list(root, resource, &self.own_folders),
+            SourceConfig::Folder(_) => listing::list(self.root(), resource, &self.own_folders),
             SourceConfig::Files(paths) => {
                 let mut found =
                     paths.iter().filter(|path| !path.is_dir()).cloned().collect::<BTreeSet<_>>();
@@ -132,254 +118,4 @@ impl Filesystem {
             SourceConfig::Piped(path) => Ok(vec![named("standard input".to_owned(), path)?]),
         }
     }
-}
-
-impl FilePlan {
-    /// Gives the name of a file that was loaded before and is read again, if there is one.
-    fn add_new(
-        &mut self,
-        files: &[Listed],
-        root: &Path,
-        resource: &Resource,
-        ledger: &Ledger,
-        options: PlanOptions,
-    ) -> Result<Option<String>> {
-        let mut changed = Vec::new();
-        for file in files {
-            match ledger.get(&file.name)? {
-                Some(own) if own.stamp == file.stamp => {}
-                own => changed.push((input_of(file, resource)?, file.clone(), own)),
-            }
-        }
-        // Where a run's records stand in for stored rows, part of a file would swap out the rest.
-        let takes_tails = !resource.write.swaps_groups();
-        let (mut judge, mut loaded_again) =
-            (Judge { root, resource, ledger, vacated: HashSet::default() }, None);
-        for (input, file, own) in changed {
-            if !self.is_complete(&file, &input, options)? {
-                continue;
-            }
-            let (was_loaded, was_touched) = (
-                own.is_some(),
-                own.as_ref().is_some_and(|own| own.stamp.modified != file.stamp.modified),
-            );
-            let before = own.as_ref().map(|own| own.digest.clone()).filter(|_| takes_tails);
-            match judge.judge(&file, &input, own)? {
-                Change::Grown(loaded) if takes_tails => {
-                    self.read(Input { loaded: loaded.length, ..input }, file.stamp, Some(loaded))
-                }
-                Change::New | Change::Grown(_) => {
-                    loaded_again = loaded_again.or(was_loaded.then_some(file.name));
-                    self.read(input, file.stamp, before);
-                }
-                Change::Known(digest) => {
-                    // A rename is known by the time, so other hosts must learn the new one.
-                    self.has_decisions |= was_touched;
-                    self.changes.files.push(record(file.name, file.stamp, digest));
-                }
-                Change::Skipped(digest) => {
-                    self.notes
-                        .push(format!("{}: changed after it was loaded, and skipped", file.name));
-                    self.has_decisions = true;
-                    // If it was only cut short, what it lost may come back.
-                    let digest =
-                        before.filter(|before| before.length > digest.length).unwrap_or(digest);
-                    self.changes.files.push(record(file.name, file.stamp, digest));
-                }
-            }
-        }
-        self.changes.forgotten = judge.vacated.into_iter().collect();
-        self.is_due = !self.inputs.is_empty();
-        Ok(loaded_again)
-    }
-
-    /// Part of a snapshot never passes for the whole.
-    fn complete_snapshot(
-        &mut self,
-        files: Vec<Listed>,
-        loaded_again: Option<String>,
-        resource: &Resource,
-    ) -> Result<()> {
-        // A corrected old file and a new one would span all that lies between them.
-        let is_at_risk =
-            resource.write.is_snapshot() || resource.write.range.is_some() && self.inputs.len() > 1;
-        match (resource.snapshot, loaded_again.filter(|_| is_at_risk)) {
-            _ if self.is_waiting => *self = Self { is_waiting: true, ..Self::default() },
-            (Some(Snapshot::AllFiles), _) if self.is_due => {
-                (self.inputs, self.origins) = Default::default();
-                for file in files {
-                    self.read(input_of(&file, resource)?, file.stamp, None);
-                }
-            }
-            (None, Some(name)) if self.inputs.len() < files.len() => {
-                return Err(Error::input(format!("{name} has changed while other loaded files have not, so the rows of those could be taken for deleted"))
-                    .with_hint("set snapshot = \"all_files\" if the files together hold all records, or \"new_files\" if each delivery does"));
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn add_all(
-        &mut self,
-        files: Vec<Listed>,
-        resource: &Resource,
-        ledger: &Ledger,
-        options: PlanOptions,
-    ) -> Result<()> {
-        let names: HashSet<&str> = files.iter().map(|file| file.name.as_str()).collect();
-        let mut gone = ledger.names()?;
-        gone.retain(|name| !names.contains(name.as_str()));
-        let mut is_same = options.only_if_changed && gone.is_empty();
-        for file in &files {
-            is_same = is_same && ledger.get(&file.name)?.is_some_and(|own| own.stamp == file.stamp);
-        }
-        if is_same {
-            return Ok(());
-        }
-        if files.is_empty() && !resource.allow_empty {
-            return Err(Error::input(format!("no file matches {}, so the run would empty `{}`", resource.glob, resource.table))
-                .with_hint("check that the source folder is there; to let the table be emptied, set allow_empty = true"));
-        }
-        for file in files {
-            let input = input_of(&file, resource)?;
-            if !self.is_complete(&file, &input, options)? {
-                // Part of a snapshot never passes for the whole.
-                (self.inputs, self.origins) = Default::default();
-                return Ok(());
-            }
-            self.read(input, file.stamp, None);
-        }
-        (self.changes.forgotten, self.is_due) = (gone, true);
-        Ok(())
-    }
-
-    fn read(&mut self, input: Input, stamp: Stamp, before: Option<Digest>) {
-        self.inputs.push(input);
-        self.origins.push((stamp, before));
-    }
-
-    /// Whether the file's writer seems to be done. If not, it is left for a later run.
-    fn is_complete(&mut self, file: &Listed, input: &Input, options: PlanOptions) -> Result<bool> {
-        let age = file.stamp.age();
-        if age.is_some_and(|age| age < options.settle) {
-            self.is_waiting = true;
-            return Ok(false);
-        }
-        let wait = OPEN_LINE_WAIT.saturating_sub(age.unwrap_or_default());
-        if wait.is_zero()
-            || self.is_piped
-            || !input.format.grows_by_lines()
-            || ends_with_line_end(input).at(&file.name)?
-        {
-            return Ok(true);
-        }
-        // Every file was listed before the first wait, so one wait counts for all.
-        let wait = wait.saturating_sub(self.waited);
-        self.waited += wait;
-        std::thread::sleep(wait);
-        if listing::stamp(&file.path)?.as_ref() != Some(&file.stamp) {
-            return Err(still_written(&file.name));
-        }
-        Ok(true)
-    }
-}
-
-impl Plan for FilePlan {
-    fn inputs(&self) -> &[Input] {
-        &self.inputs
-    }
-
-    fn is_due(&self) -> bool {
-        self.is_due
-    }
-
-    fn has_decisions(&self) -> bool {
-        !self.changes.forgotten.is_empty() || self.has_decisions
-    }
-
-    fn is_waiting(&self) -> bool {
-        self.is_waiting
-    }
-
-    fn notes(&self) -> &[String] {
-        &self.notes
-    }
-
-    fn confirm(&self, was_read: bool) -> Result<()> {
-        for (input, (before, _)) in self.inputs.iter().zip(&self.origins) {
-            let is_intact = listing::stamp(&input.path)?.is_some_and(|now| {
-                let is_same = (now.size, now.modified) == (before.size, before.modified);
-                // Lines that a log gains meanwhile are for the next run.
-                let has_grown = was_read && input.format.grows_by_lines() && now.size > before.size;
-                now.identity == before.identity
-                    && (is_same || has_grown && ends_with_line_end(input).unwrap_or(false))
-            });
-            if !is_intact {
-                return Err(still_written(&input.name));
-            }
-        }
-        Ok(())
-    }
-
-    fn set_aside(&mut self, index: usize) {
-        let (input, (stamp, before)) = (self.inputs.remove(index), self.origins.remove(index));
-        self.changes.files.extend(
-            (!self.is_piped).then(|| record(input.name, stamp, before.unwrap_or_default())),
-        );
-    }
-
-    fn ledger_changes(&self, digests: Vec<Digest>) -> LedgerChanges {
-        let mut changes = self.changes.clone();
-        let read = self.inputs.iter().zip(&self.origins).zip(digests).filter(|_| !self.is_piped);
-        changes.files.extend(read.map(|((input, (stamp, before)), digest)| {
-            let digest = match before {
-                Some(before) if input.loaded > 0 => {
-                    Digest { first_record: before.first_record.or(digest.first_record), ..digest }
-                }
-                // A writer that starts the file again may bring the same records back.
-                Some(before) if digest.first_record.is_none() && before.first_record.is_some() => {
-                    before.clone()
-                }
-                _ => digest,
-            };
-            record(input.name.clone(), stamp.clone(), digest)
-        }));
-        changes
-    }
-}
-
-fn record(name: String, mut stamp: Stamp, digest: Digest) -> FileRecord {
-    // Where times are whole seconds, a second write can leave the stamp as it is.
-    if stamp.changed % 1_000_000_000 == 0 && stamp.age().is_none_or(|age| age.as_secs() < 3) {
-        stamp.changed = 0;
-    }
-    FileRecord { name, stamp, digest }
-}
-
-fn input_of(file: &Listed, resource: &Resource) -> Result<Input> {
-    let format = resource.format.or_else(|| Format::of_path(&file.path)).ok_or_else(|| {
-        Error::input("the name does not say which format this is")
-            .at(&file.name)
-            .with_hint("narrow the `glob`, or set `format` to jsonl, json, csv, tsv or parquet")
-    })?;
-    Ok(Input {
-        name: file.name.clone(),
-        path: file.path.clone(),
-        format,
-        size: file.stamp.size,
-        loaded: 0,
-    })
-}
-
-fn ends_with_line_end(input: &Input) -> std::io::Result<bool> {
-    let mut end = vec![0; input.size.min(2) as usize];
-    File::open(&input.path)?.read_exact_at(&mut end, input.size - input.size.min(2))?;
-    // In UTF-16 a zero byte may follow.
-    Ok(matches!(end[..], [] | [.., b'\n' | b'\r'] | [b'\n' | b'\r', 0]))
-}
-
-fn still_written(name: &str) -> Error {
-    Error::new(Kind::Raced, format!("{name} is still being written"))
-        .with_hint("run again when it is complete; writers are safest if they rename a finished file into place")
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use foldhash::HashSet;
+use object_store::ObjectMeta;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::error::{At, Error, Result};
@@ -17,8 +18,10 @@ use crate::state::Stamp;
 #[derive(Debug, Clone)]
 pub struct Listed {
     pub name: String,
+    /// For a remote file, where its copy goes.
     pub path: PathBuf,
     pub stamp: Stamp,
+    pub remote: Option<Box<ObjectMeta>>,
 }
 
 /// Hidden files, Office's lock files, and downloads or copies that are under way.
@@ -30,22 +33,40 @@ pub fn is_temporary(name: &OsStr) -> bool {
         || endings.iter().any(|ending| name.ends_with(ending))
 }
 
+/// Where a glob's files can be.
+pub struct Pattern<'a> {
+    parts: Vec<&'a str>,
+    /// The folders that it spells out.
+    pub start: String,
+    /// How many levels below those it reaches.
+    pub depth: usize,
+}
+
+impl<'a> Pattern<'a> {
+    pub fn of(resource: &'a Resource) -> Self {
+        let parts: Vec<&str> = resource.glob.split('/').collect();
+        let literal = parts[..parts.len() - 1]
+            .iter()
+            .take_while(|part| !part.contains(['*', '?', '[', '{', '\\']))
+            .count();
+        let depth = if resource.glob.contains("**") { usize::MAX } else { parts.len() - literal };
+        Self { start: parts[..literal].join("/"), depth, parts }
+    }
+
+    /// Whether a file or folder of this name is looked at. Spark keeps unfinished output in `_temporary`.
+    pub fn enters(&self, name: &OsStr) -> bool {
+        self.parts.iter().any(|part| name == *part) || !(is_temporary(name) || name == "_temporary")
+    }
+}
+
 /// The files under `root` that match, sorted by name. Names are relative to `root`.
 pub fn list(root: &Path, resource: &Resource, own_folders: &[PathBuf]) -> Result<Vec<Listed>> {
-    let parts: Vec<&str> = resource.glob.split('/').collect();
-    let literal = parts[..parts.len() - 1]
-        .iter()
-        .take_while(|part| !part.contains(['*', '?', '[', '{', '\\']));
-    let start: PathBuf = root.join(literal.clone().collect::<PathBuf>());
-    let depth =
-        if resource.glob.contains("**") { usize::MAX } else { parts.len() - literal.count() };
+    let pattern = Pattern::of(resource);
+    let (start, depth) = (root.join(&pattern.start), pattern.depth);
     let is_wanted = |entry: &DirEntry| {
-        let is_named = parts.iter().any(|part| entry.file_name() == *part);
-        // Spark keeps unfinished output in `_temporary`.
-        let is_skipped = is_temporary(entry.file_name()) || entry.file_name() == "_temporary";
         let is_ours =
             entry.file_type().is_dir() && own_folders.iter().any(|own| own == entry.path());
-        entry.depth() == 0 || is_named || !(is_skipped || is_ours)
+        entry.depth() == 0 || pattern.enters(entry.file_name()) && !is_ours
     };
     let (mut files, mut has_links) = (Vec::new(), false);
     for entry in
@@ -71,6 +92,7 @@ pub fn list(root: &Path, resource: &Resource, own_folders: &[PathBuf]) -> Result
                 name: name.to_owned(),
                 path: entry.path().to_owned(),
                 stamp,
+                remote: None,
             }));
         }
     }

@@ -3,11 +3,14 @@
 mod changes;
 mod filesystem;
 mod listing;
+mod plan;
+mod remote;
 
 use std::path::Path;
 use std::time::Duration;
 
 pub use crate::state::{FileRecord, LedgerChanges, Stamp};
+pub use changes::Inherited;
 pub use listing::is_temporary;
 
 use crate::error::Result;
@@ -23,7 +26,7 @@ pub trait Source {
     fn check(&self, resource: &Resource) -> Result<String>;
 
     /// Whether what the ledger calls `name` could still be read.
-    fn still_has(&self, name: &str) -> bool;
+    fn still_has(&self, name: &str) -> Result<bool>;
 
     /// Works out what a run must read. It changes nothing, and may be called any number of times.
     fn plan(
@@ -40,6 +43,7 @@ pub struct PlanOptions {
     pub settle: Duration,
     /// Let a `replace` pass if its files are those that it read last time.
     pub only_if_changed: bool,
+    pub inherited: Option<Inherited>,
 }
 
 pub trait Plan {
@@ -71,5 +75,7 @@ pub fn open(job: &Job, state: &Path) -> Box<dyn Source> {
     Box::new(filesystem::Filesystem {
         config: job.source.clone(),
         own_folders: job.own_folders(state),
+        dataset: job.destination.dataset_location(),
+        spool: state.join("downloads").join(&job.name),
     })
 }

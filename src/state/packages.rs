@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Ledger, LedgerChanges, State};
 use crate::error::Result;
@@ -97,6 +98,26 @@ impl<'a> Pipeline<'a> {
         Ok(query
             .query_map(params![self.id, resource], |row| row.try_into())?
             .collect::<Result<_, _>>()?)
+    }
+
+    /// The loaded tables with a new shape, or new rows if those count, that Fabric has not been told of.
+    pub fn unpublished(&self, counts_rows: bool, counts_all: bool) -> Result<Vec<String>> {
+        let mut query = self.db.prepare(
+            "SELECT name FROM tables JOIN packages USING (pipeline) WHERE pipeline = ?
+             AND (status = 'loaded' OR status = 'sealed' AND latest < subject)
+             AND (published < iif(?, latest, shaped) OR ?) ORDER BY name",
+        )?;
+        Ok(query
+            .query_map(params![self.id, counts_rows, counts_all], |row| row.get(0))?
+            .collect::<Result<_, _>>()?)
+    }
+
+    pub fn mark_published(&self, tables: &[&str]) -> Result<()> {
+        let update =
+            "UPDATE tables SET published = max(latest, shaped) WHERE pipeline = ? AND name = ?";
+        tables
+            .iter()
+            .try_for_each(|table| Ok(self.db.execute(update, params![self.id, table]).map(drop)?))
     }
 
     /// The root tables that were given up on, each with its package's number.
@@ -217,8 +238,9 @@ impl<'a> Pipeline<'a> {
         }
         for table in &resource.tables {
             self.db.execute(
-                "INSERT INTO tables VALUES (?1, ?2, ?3, ?4, ?4) ON CONFLICT DO UPDATE SET latest = ?4",
-                params![self.id, resource.name, table.name, number],
+                "INSERT INTO tables VALUES (?1, ?2, ?3, ?4, ?4, ?5, ?4, 0)
+                 ON CONFLICT DO UPDATE SET latest = ?4, shape = ?5, shaped = iif(shape = ?5, shaped, ?4)",
+                params![self.id, resource.name, table.name, number, xxh3_64(&serde_json::to_vec(&table.columns)?) as i64],
             )?;
         }
         self.ledger(&resource.ledger_name).apply(&resource.ledger)

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream, StreamExt};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{
@@ -37,7 +37,8 @@ fn write_aside(path: &Path, payload: &PutPayload, may_overwrite: bool) -> io::Re
 fn link(from: &Path, to: &Path) -> io::Result<()> {
     fs::hard_link(from, to).map_err(|error| match error.kind() {
         ErrorKind::Unsupported | ErrorKind::PermissionDenied => io::Error::other(format!(
-            "this file system has no hard links, which a commit needs to be safe ({error})"
+            "this file system has no hard links, which a commit needs to be safe ({error}); \
+             if it is a mounted cloud store, give the store's own abfss://, s3:// or gs:// URL"
         )),
         _ => error,
     })
@@ -76,6 +77,36 @@ fn sync(path: &Path) -> io::Result<()> {
 
 #[derive(Debug, Default)]
 pub struct DurableStore(LocalFileSystem);
+
+impl DurableStore {
+    /// The library makes a URL of every name, so a load would slow down as the log grows.
+    fn list_log(&self, log: &Key, offset: &Key) -> Result<Vec<ObjectMeta>> {
+        let failed =
+            |error: io::Error| Error::Generic { store: "file system", source: error.into() };
+        let entries = match self.0.path_to_filesystem(log)?.read_dir() {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.map_err(failed)?,
+        };
+        let (mut files, first) = (Vec::new(), offset.filename().unwrap_or_default());
+        for entry in entries {
+            let entry = entry.map_err(failed)?;
+            let name = entry.file_name();
+            let Some(name) = name.to_str().filter(|name| *name > first) else { continue };
+            if let Some(found) = entry.path().metadata().ok().filter(|found| found.is_file()) {
+                let (location, last_modified) =
+                    (log.clone().join(name), found.modified().map_err(failed)?.into());
+                files.push(ObjectMeta {
+                    location,
+                    last_modified,
+                    size: found.len(),
+                    e_tag: None,
+                    version: None,
+                });
+            }
+        }
+        Ok(files)
+    }
+}
 
 impl std::fmt::Display for DurableStore {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -156,7 +187,14 @@ impl ObjectStore for DurableStore {
         prefix: Option<&Key>,
         offset: &Key,
     ) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.0.list_with_offset(prefix, offset)
+        match prefix.filter(|prefix| prefix.filename() == Some("_delta_log")) {
+            Some(log) => stream::iter(self.list_log(log, offset).map_or_else(
+                |error| vec![Err(error)],
+                |files| files.into_iter().map(Ok).collect(),
+            ))
+            .boxed(),
+            None => self.0.list_with_offset(prefix, offset),
+        }
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Key>) -> Result<ListResult> {

@@ -1,19 +1,35 @@
-//! A dataset's folder behind the object store interface, with calls that block.
+//! A folder on a disk or in a cloud store, with calls that block. Start at [`Storage`].
 
+mod blob;
+mod cloud;
+mod credentials;
 mod durable;
+pub mod http;
+mod identity;
+mod location;
+mod log_cache;
+mod transfer;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::runtime::Runtime;
 use url::Url;
 
+pub use blob::{Blob, Fetched, Opened};
+pub use credentials::{Credentials, Secret};
+pub use identity::{Audience, Identity};
+pub use location::{Access, Cloud, Location, Service};
+
 use crate::error::{At, Error, Result};
+use cloud::Connection;
 use durable::DurableStore;
+use transfer::PARALLEL_REQUESTS;
 
 /// The one runtime, for I/O only: rows are worked on by plain threads.
 pub fn runtime() -> Result<&'static Runtime> {
@@ -23,72 +39,118 @@ pub fn runtime() -> Result<&'static Runtime> {
     RUNTIME.get_or_init(build).as_ref().map_err(Error::system)
 }
 
-/// Whatever it writes is durable on return. Paths are relative to its root and use `/`.
+/// Whatever it writes is durable on return. Paths are relative to its location and use `/`.
 #[derive(Clone)]
 pub struct Storage {
-    root: PathBuf,
-    store: Arc<dyn ObjectStore>,
+    pub location: Location,
+    connection: Arc<Connection>,
+    /// The local originals of what was uploaded, which are quicker to read.
+    originals: Arc<Mutex<HashMap<Key, PathBuf>>>,
 }
 
 impl Storage {
-    pub fn local(root: PathBuf) -> Self {
-        Self { root, store: Arc::new(DurableStore::default()) }
+    /// Makes no request.
+    pub fn open(location: Location) -> Result<Self> {
+        let connection = match &location {
+            Location::Local(_) => Connection::local(DurableStore::default()),
+            Location::Cloud(cloud) => Connection::to(cloud)?,
+        };
+        Ok(Self { location, connection: Arc::new(connection), originals: Arc::default() })
+    }
+
+    pub fn within(&self, folder: &str) -> Self {
+        Self { location: self.location.join(folder), ..self.clone() }
+    }
+
+    /// How many calls are worth making side by side.
+    pub fn parallelism(&self) -> usize {
+        if self.location.as_local().is_some() { 1 } else { PARALLEL_REQUESTS }
     }
 
     /// The store of which this is a part.
     pub fn store(&self) -> Arc<dyn ObjectStore> {
-        self.store.clone()
-    }
-
-    pub fn local_path(&self, path: &str) -> PathBuf {
-        self.root.join(path)
+        self.connection.store.clone()
     }
 
     pub fn key(&self, path: &str) -> Result<Key> {
-        Ok(Key::from_absolute_path(self.root.join(path))?)
+        Ok(match &self.location {
+            Location::Local(root) => Key::from_absolute_path(root.join(path))?,
+            Location::Cloud(cloud) => Key::parse(format!("{}/{path}", cloud.path))?,
+        })
     }
 
-    pub fn folder_url(&self, path: &str) -> Result<Url> {
-        Url::from_directory_path(self.root.join(path))
-            .map_err(|()| Error::system("not an absolute path").at(path))
+    pub fn folder_url(&self) -> Result<Url> {
+        Ok(Url::parse(&(self.location.url() + "/"))?)
     }
 
     pub fn get(&self, path: &str) -> Result<Option<Bytes>> {
         let key = self.key(path)?;
-        match runtime()?.block_on(async { self.store.get(&key).await?.bytes().await }) {
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            bytes => Ok(Some(bytes?)),
-        }
+        unless_absent(async { self.connection.store.get(&key).await?.bytes().await })
     }
 
-    /// False if something is there already.
+    pub fn head(&self, path: &str) -> Result<Option<ObjectMeta>> {
+        unless_absent(self.connection.store.head(&self.key(path)?))
+    }
+
+    pub fn blob(&self, path: &str, size: u64) -> Result<Blob> {
+        if let Some(root) = self.location.as_local() {
+            return Ok(Blob::Local(root.join(path)));
+        }
+        let key = self.key(path)?;
+        let original =
+            self.originals.lock().ok().and_then(|originals| originals.get(&key).cloned());
+        Ok(original
+            .filter(|path| path.exists())
+            .map_or(Blob::Remote { store: self.store(), key, size }, Blob::Local))
+    }
+
+    /// False if something is there already, which may be the very write whose reply was lost.
     pub fn put_if_absent(&self, path: &str, bytes: Bytes) -> Result<bool> {
-        match runtime()?.block_on(self.store.put_opts(
-            &self.key(path)?,
+        use object_store::Error::{AlreadyExists, Precondition};
+        let key = self.key(path)?;
+        match runtime()?.block_on(self.connection.store.put_opts(
+            &key,
             bytes.into(),
             PutMode::Create.into(),
         )) {
-            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            Err(AlreadyExists { .. } | Precondition { .. }) => Ok(false),
             put => Ok(put.map(|_| true)?),
         }
     }
 
     /// Puts synced local files into a folder under their own names. It may be called twice.
     pub fn upload(&self, files: &[PathBuf], folder: &str) -> Result<()> {
-        durable::link_or_copy(files, &self.root.join(folder)).at(self.root.join(folder).display())
+        if let Some(root) = self.location.as_local() {
+            return durable::link_or_copy(files, &root.join(folder))
+                .at(root.join(folder).display());
+        }
+        let target = self.within(folder);
+        let keyed = |path: &PathBuf| {
+            Ok((path.clone(), target.key(&path.file_name().unwrap_or_default().to_string_lossy())?))
+        };
+        let files = files.iter().map(keyed).collect::<Result<Vec<_>>>()?;
+        runtime()?.block_on(transfer::upload(&*self.connection.store, &files))?;
+        if let Ok(mut originals) = self.originals.lock() {
+            originals.extend(files.into_iter().map(|(path, key)| (key, path)));
+        }
+        Ok(())
     }
 
-    pub fn delete(&self, path: &str) -> Result<()> {
-        match runtime()?.block_on(self.store.delete(&self.key(path)?)) {
-            Err(object_store::Error::NotFound { .. }) => Ok(()),
-            deleted => Ok(deleted?),
-        }
+    pub fn download(&self, files: &[(ObjectMeta, PathBuf)]) -> Result<()> {
+        runtime()?.block_on(transfer::download(&*self.connection.store, files))
+    }
+
+    pub fn delete(&self, paths: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+        let keys = stream::iter(paths).map(|path| self.key(path.as_ref()));
+        runtime()?.block_on(
+            keys.try_for_each_concurrent(self.parallelism(), |key| self.connection.delete(key)),
+        )
     }
 
     /// The names of the files and folders in a folder, sorted.
     pub fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let listing =
-            runtime()?.block_on(self.store.list_with_delimiter(Some(&self.key(folder)?)))?;
+        let listing = runtime()?
+            .block_on(self.connection.store.list_with_delimiter(Some(&self.key(folder)?)))?;
         let keys = listing
             .common_prefixes
             .iter()
@@ -99,22 +161,53 @@ impl Storage {
         Ok(names)
     }
 
-    /// The paths of the files in a folder and below it.
-    pub fn list_all(&self, folder: &str) -> Result<Vec<String>> {
-        let prefix = self.key(folder)?;
-        let objects: Vec<_> = runtime()?.block_on(self.store.list(Some(&prefix)).try_collect())?;
-        let path =
-            |key: &Key| Some(format!("{folder}{}", key.as_ref().strip_prefix(prefix.as_ref())?));
-        Ok(objects.iter().filter_map(|object| path(&object.location)).collect())
+    /// The files in a folder, and below it if `is_deep`, each with its path. Sorted.
+    pub fn files(&self, folder: &str, is_deep: bool) -> Result<Vec<(String, ObjectMeta)>> {
+        let (root, prefix, store) = (self.key("")?, self.key(folder)?, &self.connection.store);
+        let objects: Vec<_> = match is_deep {
+            true => runtime()?.block_on(store.list(Some(&prefix)).try_collect())?,
+            false => runtime()?.block_on(store.list_with_delimiter(Some(&prefix)))?.objects,
+        };
+        let named = |object: ObjectMeta| {
+            Some((
+                object
+                    .location
+                    .as_ref()
+                    .strip_prefix(root.as_ref())?
+                    .trim_start_matches('/')
+                    .to_owned(),
+                object,
+            ))
+        };
+        let mut files: Vec<_> = objects.into_iter().filter_map(named).collect();
+        files.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(files)
     }
 
-    /// Tries a commit's way of writing, and leaves nothing behind.
+    /// Tries a commit's way of writing, and leaves no file behind.
     pub fn probe(&self) -> Result<()> {
-        let nearest = self.root.ancestors().find(|folder| folder.exists()).unwrap_or(&self.root);
-        let probe = nearest.join(format!(".freshet-probe-{}", uuid::Uuid::new_v4()));
-        durable::write(&probe, &Default::default(), false)
-            .and_then(|()| std::fs::remove_file(&probe))
-            .at(nearest.display())
+        let name = format!(".freshet-probe-{}", uuid::Uuid::new_v4());
+        if let Some(root) = self.location.as_local() {
+            let nearest = root.ancestors().find(|folder| folder.exists()).unwrap_or(root);
+            return durable::write(&nearest.join(&name), &Default::default(), false)
+                .and_then(|()| std::fs::remove_file(nearest.join(&name)))
+                .at(nearest.display());
+        }
+        self.put_if_absent(&name, Bytes::from_static(b"1"))?;
+        let is_overwritten = self.put_if_absent(&name, Bytes::from_static(b"2"))?;
+        self.delete([name])?;
+        match is_overwritten {
+            true => Err(Error::system("the store ignores `If-None-Match`, so writers could overwrite each other's commits")
+                .with_hint("use a version of it that has conditional writes")),
+            false => Ok(()),
+        }
+    }
+}
+
+fn unless_absent<T>(request: impl Future<Output = object_store::Result<T>>) -> Result<Option<T>> {
+    match runtime()?.block_on(request) {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        reply => Ok(Some(reply?)),
     }
 }
 

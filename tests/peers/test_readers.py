@@ -67,3 +67,14 @@ def test_old_files_read_null_in_a_new_column_and_old_versions_stay(project):
     assert project.rows() == [{"id": 2, "note": "new"}]
     assert pl.read_delta(project.table, version=0)["id"].to_list() == [1]
     assert DeltaTable(project.table).transaction_version("freshet/job") == 3
+
+
+def test_compacted_tables_read_the_same_at_every_version(project):
+    for id in range(23):
+        project.land([{"id": id, f"v{id % 3}": id / 2, "part": id % 2}])
+        project.run()
+    table = DeltaTable(project.table)
+    assert "OPTIMIZE" in [commit["operation"] for commit in table.history()]
+    assert [row["id"] for row in project.rows()] == list(range(23))
+    assert project.duckdb("SELECT count(v0) AS n, max(id) AS id FROM t") == [{"n": 8, "id": 22}]
+    assert len(DeltaTable(project.table, version=5).file_uris()) == 6

@@ -1,7 +1,9 @@
 //! A project in a temporary folder, and the real binary to run in it.
 
+pub mod fabric;
 pub mod facts;
 pub mod parquet;
+pub mod store;
 pub mod tables;
 
 use std::fs;
@@ -13,18 +15,13 @@ use std::time::{Duration, Instant, SystemTime};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use store::{Kind, Store};
 use tables::Table;
 
-const HEADER: &str = r#"
-[source]
-type = "filesystem"
-url = "landing"
-[destination]
-url = "lake"
-dataset = "bronze"
-"#;
-
-pub struct Project(TempDir);
+pub struct Project {
+    folder: TempDir,
+    pub store: Store,
+}
 
 pub struct Ran {
     pub status: Option<i32>,
@@ -34,7 +31,25 @@ pub struct Ran {
 
 impl Project {
     pub fn empty() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self { folder: tempfile::tempdir().unwrap(), store: Store::Local }
+    }
+
+    /// With a landing folder, and no job yet.
+    pub fn on(kind: Kind) -> Self {
+        let mut project = Self::empty();
+        fs::create_dir(project.path("landing")).unwrap();
+        project.store = Store::start(kind, project.folder.path());
+        project
+    }
+
+    pub fn fabric(&self) -> &fabric::Fabric {
+        let Store::OneLake(fabric) = &self.store else { panic!("the store is not OneLake") };
+        fabric
+    }
+
+    /// Writes a file into the store.
+    pub fn put(&self, path: &str, content: impl Into<Vec<u8>>) {
+        self.store.put(self.folder.path(), path, content.into());
     }
 
     /// With a job named `job`, whose one resource `rows` has these keys.
@@ -43,19 +58,22 @@ impl Project {
     }
 
     pub fn with_job(job: &str) -> Self {
-        let project = Self::empty();
-        fs::create_dir(project.path("landing")).unwrap();
+        let project = Self::on(Kind::Local);
         project.set_job("job", job);
         project
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
-        self.0.path().join(relative)
+        self.folder.path().join(relative)
     }
 
     /// Unless the job has a source, it loads from `landing` into `lake/bronze`.
     pub fn set_job(&self, name: &str, job: &str) {
-        let header = if job.contains("[source]") { "" } else { HEADER };
+        let lake = self.store.keys("lake");
+        let header = format!(
+            "[source]\ntype = 'filesystem'\nurl = 'landing'\n[destination]\ndataset = 'bronze'\n{lake}\n"
+        );
+        let header = if job.contains("[source]") { "" } else { &header };
         self.write(&format!("jobs/{name}.toml"), format!("{job}\n{header}"));
     }
 
@@ -89,7 +107,7 @@ impl Project {
 
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_freshet"));
-        command.current_dir(self.0.path()).env_clear().args(arguments.split(' '));
+        command.current_dir(self.folder.path()).env_clear().args(arguments.split(' '));
         command
     }
 
@@ -129,17 +147,22 @@ impl Project {
         );
     }
 
+    pub fn dataset(&self) -> PathBuf {
+        self.store.mirror_lake(self.folder.path());
+        self.path("lake/bronze")
+    }
+
     pub fn tables(&self) -> Vec<Table> {
-        tables::read_all(&self.path("lake/bronze"))
+        tables::read_all(&self.dataset())
     }
 
     pub fn table(&self, name: &str) -> Table {
-        Table::read(&self.path("lake/bronze").join(name)).expect("the table exists")
+        Table::read(&self.dataset().join(name)).expect("the table exists")
     }
 
     /// The sorted `id` column of a table, which need not exist.
     pub fn ids(&self, table: &str) -> Vec<i64> {
-        Table::read(&self.path("lake/bronze").join(table)).map_or(Vec::new(), |table| table.ids())
+        Table::read(&self.dataset().join(table)).map_or(Vec::new(), |table| table.ids())
     }
 }
 

@@ -10,7 +10,7 @@ use deltalake::kernel::{Action, Add, Remove, Transaction, new_metadata};
 use deltalake::protocol::{DeltaOperation, SaveMode};
 use serde_json::{Value, json};
 
-use super::log::{HISTORY_PROPERTY, app_id};
+use super::log::{HISTORY_PROPERTY, UPKEEP_PROPERTY, app_id};
 use super::target::{Change, Target};
 use crate::error::Result;
 use crate::job::{WriteDisposition, WriteRules};
@@ -29,8 +29,7 @@ const IMPLIED_FEATURES: [&[&str]; 5] = [
 ];
 
 pub fn entry(table: &Target, change: &Change, rules: &WriteRules) -> Result<bytes::Bytes> {
-    let mut actions = Vec::from_iter(protocol(table.head.as_deref(), rules)?);
-    actions.extend(metadata(table, rules)?);
+    let mut actions = layout(table, rules)?;
     actions.extend(change.removed.iter().map(remove));
     actions.extend(change.added.iter().cloned().map(Action::Add));
     let partition_by = Some(table.partition_by.clone()).filter(|names| !names.is_empty());
@@ -56,10 +55,35 @@ pub fn entry(table: &Target, change: &Change, rules: &WriteRules) -> Result<byte
     Ok(CommitData::new(actions, operation, info, vec![transaction]).get_bytes()?)
 }
 
+/// The first entry of a table that has no rows yet.
+pub fn founding(table: &Target, rules: &WriteRules) -> Result<bytes::Bytes> {
+    let operation = DeltaOperation::Write {
+        mode: SaveMode::ErrorIfExists,
+        partition_by: None,
+        predicate: None,
+    };
+    Ok(CommitData::new(layout(table, rules)?, operation, HashMap::new(), Vec::new()).get_bytes()?)
+}
+
+/// An entry that swaps files for others with the same rows.
+pub fn compaction(removed: &[Add], added: &[Add], target_size: usize) -> Result<bytes::Bytes> {
+    let quiet = |file: &Add| Add { data_change: false, ..file.clone() };
+    let actions = removed
+        .iter()
+        .map(|file| remove(&quiet(file)))
+        .chain(added.iter().map(quiet).map(Action::Add));
+    let operation = DeltaOperation::Optimize { predicate: None, target_size: target_size as i64 };
+    Ok(CommitData::new(actions.collect(), operation, HashMap::new(), Vec::new()).get_bytes()?)
+}
+
+fn layout(table: &Target, rules: &WriteRules) -> Result<Vec<Action>> {
+    Ok(protocol(table.head.as_deref(), rules)?.into_iter().chain(metadata(table, rules)?).collect())
+}
+
 pub fn remove(file: &Add) -> Action {
     Action::Remove(Remove {
         path: file.path.clone(),
-        data_change: true,
+        data_change: file.data_change,
         deletion_timestamp: Some(Utc::now().timestamp_millis()),
         extended_file_metadata: Some(true),
         partition_values: Some(file.partition_values.clone()),
@@ -111,6 +135,9 @@ fn metadata(table: &Target, rules: &WriteRules) -> Result<Option<Action>> {
     }
     after["partitionColumns"] = json!(table.partition_by);
     let settings = &mut after["configuration"];
+    if (table.head.is_none() || rules.takes_over) && settings[UPKEEP_PROPERTY].is_null() {
+        settings[UPKEEP_PROPERTY] = "true".into();
+    }
     if rules.deletion_vectors && rules.is_selective() {
         settings["delta.enableDeletionVectors"] = "true".into();
     }

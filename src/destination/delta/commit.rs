@@ -7,37 +7,32 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-use super::actions::{self, CHECKPOINT_INTERVAL};
-use super::log::Log;
-use super::merge;
 use super::target::{Change, Target};
+use super::{Delta, actions, merge, upkeep};
 use crate::destination::{Commit, Seals, Workshop};
 use crate::error::{At, Error, Kind, Result};
 use crate::package::{Package, ResourceLoad, TableLoad};
 use crate::schema::TableSchema;
-use crate::storage::Storage;
 
 const MAX_RETRIES: usize = 100;
 
 pub struct Loader<'a> {
-    storage: &'a Storage,
+    delta: &'a Delta,
     package: &'a Package,
     resource: &'a ResourceLoad,
     pauses: ExponentialBackoff,
     lost_races: u32,
-    /// Sealed files whose rows went into other files, by their paths in the dataset.
-    spent: Vec<String>,
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(storage: &'a Storage, package: &'a Package, resource: &'a ResourceLoad) -> Self {
+    pub fn new(delta: &'a Delta, package: &'a Package, resource: &'a ResourceLoad) -> Self {
         let pauses = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(5))
             .with_max_delay(Duration::from_millis(500))
             .with_max_times(MAX_RETRIES)
             .with_jitter()
             .build();
-        Self { storage, package, resource, pauses, lost_races: 0, spent: Vec::new() }
+        Self { delta, package, resource, pauses, lost_races: 0 }
     }
 
     /// Gives the schema of a table that the package's files do not fit, if there is one.
@@ -46,18 +41,25 @@ impl<'a> Loader<'a> {
         workshop: &Workshop,
         on_commit: &mut dyn FnMut(&TableLoad, Commit) -> Result<()>,
     ) -> Result<Option<TableSchema>> {
-        let (resource, replay_path) =
-            (self.resource, Seals::replay_path(self.package, self.resource));
+        let (resource, seals) = (self.resource, &self.delta.seals);
+        let replay_path = Seals::replay_path(self.package, resource);
+        // Sealed files whose rows went into other files.
+        let mut spent = Vec::new();
         'plan: loop {
             let tables = match self.open_all()? {
                 Ok(tables) if tables.is_empty() => break,
                 Ok(tables) => tables,
                 Err(misfit) => return Ok(Some(misfit)),
             };
-            let changes = match merge::plan(&tables, &resource.write, workshop, &replay_path) {
+            let changes = match merge::plan(
+                &tables,
+                &resource.write,
+                workshop,
+                (&seals.storage, &replay_path),
+            ) {
                 Ok(changes) => changes,
                 // Another host may have finished the package, and cleared its files away.
-                Err(_) if self.open_all()?.is_ok_and(|tables| tables.is_empty()) => break,
+                Err(_) if self.is_loaded()? => break,
                 Err(error) => return Err(error.at(format!("table `{}`", resource.name))),
             };
             crate::faults::failpoint("planned");
@@ -71,14 +73,33 @@ impl<'a> Loader<'a> {
                     continue 'plan;
                 };
                 let is_added = |name: &String| change.added.iter().any(|add| add.path == *name);
-                let spent = load.files.iter().map(|file| &file.name).filter(|name| !is_added(name));
-                self.spent.extend(spent.map(|name| format!("{}/{name}", load.name)));
+                spent.push((
+                    &load.name,
+                    Vec::from_iter(
+                        load.files.iter().map(|file| &file.name).filter(|name| !is_added(name)),
+                    ),
+                ));
                 commit.map(|commit| on_commit(load, commit)).transpose()?;
             }
             break;
         }
-        self.spent.extend(resource.write.compares.then_some(replay_path));
-        self.spent.iter().try_for_each(|path| self.storage.delete(path)).map(|()| None)
+        spent.into_iter().try_for_each(|(table, names)| self.delta.folder(table).delete(names))?;
+        seals.storage.delete(resource.write.compares.then_some(replay_path)).map(|()| None)
+    }
+
+    fn is_loaded(&self) -> Result<bool> {
+        self.delta.heads.clear();
+        Ok(self.open_all()?.is_ok_and(|tables| tables.is_empty()))
+    }
+
+    /// Makes the tables that do not exist yet, without rows.
+    pub fn found(&self) -> Result<()> {
+        for load in &self.resource.tables {
+            if let Some(table) = self.open(load)?.ok().filter(|table| table.head.is_none()) {
+                table.log.append(0, actions::founding(&table, &self.resource.write)?)?;
+            }
+        }
+        Ok(())
     }
 
     /// Empty if the package is loaded.
@@ -98,7 +119,7 @@ impl<'a> Loader<'a> {
     fn open(&self, load: &'a TableLoad) -> Result<Result<Target<'a>, TableSchema>> {
         let (rules, is_root) = (&self.resource.write, load.name == self.resource.name);
         let open = |log| Target::open(log, self.package, load, rules, is_root);
-        Log::open(self.storage, &load.name).and_then(open).at(format!("table `{}`", load.name))
+        self.delta.log(&load.name).and_then(open).at(format!("table `{}`", load.name))
     }
 
     /// None if the change must be planned again, and no commit if the table needs none.
@@ -111,21 +132,20 @@ impl<'a> Loader<'a> {
         loop {
             let version = table.head.as_ref().map_or(0, |head| head.version() + 1);
             if table.log.append(version, actions::entry(&table, change, &self.resource.write)?)? {
-                let interval =
-                    table.head.and_then(|head| head.table_properties().checkpoint_interval);
-                if version > 0
-                    && version.is_multiple_of(interval.map_or(CHECKPOINT_INTERVAL, u64::from))
-                {
-                    // The commit has landed, and readers can do without this checkpoint.
-                    let _ = table.log.checkpoint();
-                }
+                let upkeep = table.head.as_deref().and_then(upkeep::due_after);
                 let added = table
                     .columns
                     .into_iter()
                     .filter(|column| !table.before.contains(column))
                     .collect();
                 let attempts = std::mem::take(&mut self.lost_races) + 1;
-                return Ok(Some(Some(Commit { version, added, attempts, tally: change.tally })));
+                return Ok(Some(Some(Commit {
+                    version,
+                    added,
+                    attempts,
+                    tally: change.tally,
+                    upkeep,
+                })));
             }
             self.lost_races += 1;
             let lost = || {
@@ -136,7 +156,7 @@ impl<'a> Loader<'a> {
             };
             std::thread::sleep(self.pauses.next().ok_or_else(lost)?);
             match self.open(table.load)? {
-                // Its commit may be this very one, if a store lost the reply, so the files stay.
+                // Another host's commit of the package may hold these very files.
                 Ok(now) if now.is_done => return Ok(None),
                 Ok(now) if change.survives(&table, &now)? => table = now,
                 _ => return discard(&table, change).map(|()| None),
@@ -150,7 +170,5 @@ fn discard(table: &Target, change: &Change) -> Result<()> {
     let is_sealed = |path: &String| table.load.files.iter().any(|file| file.name == *path);
     let written =
         change.added.iter().filter(|add| add.deletion_vector.is_none() && !is_sealed(&add.path));
-    written
-        .into_iter()
-        .try_for_each(|add| table.log.storage.delete(&format!("{}/{}", table.load.name, add.path)))
+    table.log.storage.delete(written.map(|add| &add.path))
 }

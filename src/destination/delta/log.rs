@@ -1,7 +1,7 @@
 //! One table's transaction log. Its head is read without listing the table's data files.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use buoyant_kernel::actions::deletion_vector::DeletionVectorDescriptor as KernelDescriptor;
@@ -13,6 +13,7 @@ use bytes::Bytes;
 use deltalake::DeltaTable;
 use deltalake::kernel::{Add, DeletionVectorDescriptor, LogicalFileView, StorageType};
 use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
+use futures::TryStreamExt;
 use object_store::prefix::PrefixStore;
 use roaring::RoaringTreemap;
 use serde_json::Value;
@@ -21,19 +22,32 @@ use url::Url;
 
 use super::obstacles::obstacle;
 use crate::destination::StoredTable;
-use crate::error::Result;
+use crate::destination::recent::Recent;
+use crate::error::{Error, Kind, Result};
 use crate::package::DataFile;
 use crate::schema::{Column, TableSchema};
-use crate::storage::{Storage, runtime};
+use crate::storage::{Blob, Storage, runtime};
 
 /// The table property of an scd2 table, which names the column that closes a version.
 pub const HISTORY_PROPERTY: &str = "freshet.validToColumn";
+/// The table property that says whether freshet looks after the table.
+pub const UPKEEP_PROPERTY: &str = "freshet.upkeep";
 
 pub struct Log<'a> {
-    pub storage: &'a Storage,
-    name: &'a str,
+    /// The table's folder.
+    pub storage: Storage,
+    pub name: &'a str,
+    heads: &'a Recent<Head>,
     store: LogStoreRef,
     engine: Arc<dyn Engine>,
+}
+
+/// A stale head costs a lost race and no more, since every commit is a compare-and-swap.
+#[derive(Clone)]
+pub enum Head {
+    Seen(Option<SnapshotRef>),
+    /// A commit of ours has followed it.
+    Passed(SnapshotRef),
 }
 
 pub fn app_id(job: &str) -> String {
@@ -41,36 +55,49 @@ pub fn app_id(job: &str) -> String {
 }
 
 impl<'a> Log<'a> {
-    pub fn open(storage: &'a Storage, name: &'a str) -> Result<Self> {
-        let prefixed = Arc::new(PrefixStore::new(storage.store(), storage.key(name)?));
+    pub fn open(storage: Storage, name: &'a str, heads: &'a Recent<Head>) -> Result<Self> {
+        let prefixed = Arc::new(PrefixStore::new(storage.store(), storage.key("")?));
         let store = default_logstore(
             prefixed,
             storage.store(),
-            &storage.folder_url(name)?,
+            &storage.folder_url()?,
             &StorageConfig::default(),
         );
         let _inside = runtime()?.enter();
-        Ok(Self { storage, name, engine: store.engine(None), store })
+        Ok(Self { storage, name, heads, engine: store.engine(None), store })
     }
 
     /// None if there is no table yet.
     pub fn head(&self) -> Result<Option<SnapshotRef>> {
-        let url = self.storage.folder_url(self.name)?;
-        let read = || Snapshot::builder_for(&url).build(self.engine.as_ref());
+        let head = match self.heads.get(self.name) {
+            Some(Head::Seen(head)) => return Ok(head),
+            Some(Head::Passed(old)) => {
+                Some(Snapshot::builder_from(old).build(self.engine.as_ref())?)
+            }
+            None => self.read_head()?,
+        };
+        self.heads.put(self.name, Head::Seen(head.clone()));
+        Ok(head)
+    }
+
+    fn read_head(&self) -> Result<Option<SnapshotRef>> {
+        let url = self.storage.folder_url()?;
+        let read = || Snapshot::builder_for(&url).build(self.engine.as_ref()).map_err(Error::from);
         match read() {
             Ok(head) => Ok(Some(head)),
+            Err(error) if error.kind == Kind::Unavailable => Err(error),
             Err(_)
-                if !self
-                    .storage
-                    .list(&format!("{}/_delta_log", self.name))?
-                    .iter()
-                    .any(|name| name.ends_with(".json")) =>
+                if !self.storage.list("_delta_log")?.iter().any(|name| name.ends_with(".json")) =>
             {
                 Ok(None)
             }
             // Another writer may have made the table just now.
-            Err(_) => Ok(Some(read()?)),
+            Err(_) => read().map(Some),
         }
+    }
+
+    pub fn forget_head(&self) {
+        self.heads.take(self.name);
     }
 
     pub fn describe(&self, head: &Snapshot, job: &str) -> Result<StoredTable> {
@@ -90,13 +117,31 @@ impl<'a> Log<'a> {
             is_append_only: head.table_properties().append_only == Some(true),
             has_change_feed: head.table_properties().enable_change_data_feed == Some(true),
             valid_to: metadata.configuration().get(HISTORY_PROPERTY).cloned(),
+            upkeep: metadata.configuration().get(UPKEEP_PROPERTY).map(|value| value == "true"),
         })
+    }
+
+    fn load(&self, version: u64) -> Result<DeltaTable> {
+        let mut table = DeltaTable::new(self.store.clone());
+        runtime()?.block_on(table.load_version(version))?;
+        Ok(table)
+    }
+
+    /// The paths of the files that have been removed since a time, as far as the log remembers.
+    pub fn removed_since(&self, version: u64, millis: i64) -> Result<Vec<String>> {
+        let table = self.load(version)?;
+        let removed: Vec<_> = runtime()?.block_on(async {
+            table.snapshot()?.all_tombstones(&*self.store).try_collect().await
+        })?;
+        let recent = removed
+            .iter()
+            .filter(|file| file.deletion_timestamp().is_none_or(|time| time >= millis));
+        Ok(recent.map(|file| file.path().into_owned()).collect())
     }
 
     /// The live files of a version, sorted by path.
     pub fn files(&self, version: u64) -> Result<Vec<Add>> {
-        let mut table = DeltaTable::new(self.store.clone());
-        runtime()?.block_on(table.load_version(version))?;
+        let table = self.load(version)?;
         let add = |file: LogicalFileView| Add {
             path: file.path().into_owned(),
             partition_values: file.partition_values_map(),
@@ -112,22 +157,42 @@ impl<'a> Log<'a> {
         Ok(files)
     }
 
-    pub fn local_path(&self, file: &Add) -> PathBuf {
-        let outside = Url::parse(&file.path).ok().and_then(|url| url.to_file_path().ok());
-        outside.unwrap_or_else(|| self.storage.local_path(&format!("{}/{}", self.name, file.path)))
+    pub fn blob(&self, file: &Add) -> Result<Blob> {
+        match Url::parse(&file.path).ok().and_then(|url| url.to_file_path().ok()) {
+            Some(outside) if self.storage.location.as_local().is_some() => Ok(Blob::Local(outside)),
+            _ => self.storage.blob(&file.path, file.size as u64),
+        }
+    }
+
+    /// The first of the files that is gone.
+    pub fn find_gone<'f>(&self, files: &[&'f Add]) -> Result<Option<&'f Add>> {
+        let is_there = |file: usize| match self.blob(files[file])? {
+            Blob::Local(path) => Ok(path.exists()),
+            Blob::Remote { .. } => Ok(self.storage.head(&files[file].path)?.is_some()),
+        };
+        let found = crate::parallel::map(self.storage.parallelism(), files.len(), is_there)?;
+        Ok(found.iter().position(|is_there| !is_there).map(|file| files[file]))
     }
 
     /// Puts files from a local folder into one below the table's.
     pub fn upload(&self, files: &[DataFile], from: &Path, to: &str) -> Result<()> {
         let paths: Vec<_> = files.iter().map(|file| from.join(&file.name)).collect();
-        self.storage.upload(&paths, &format!("{}/{to}", self.name))
+        self.storage.upload(&paths, to)
     }
 
     /// The rows that a file's deletion vector hides.
     pub fn hidden_rows(&self, file: &Add) -> Result<RoaringTreemap> {
         let Some(vector) = file.deletion_vector.clone() else { return Ok(RoaringTreemap::new()) };
         Ok(KernelDescriptor::try_from(vector)?
-            .read(self.engine.storage_handler(), &self.storage.folder_url(self.name)?)?)
+            .read(self.engine.storage_handler(), &self.storage.folder_url()?)?)
+    }
+
+    /// The path of a file's deletion vector, unless the log itself holds that.
+    pub fn vector_path(&self, file: &Add) -> Result<Option<String>> {
+        let Some(vector) = file.deletion_vector.clone() else { return Ok(None) };
+        Ok(KernelDescriptor::try_from(vector)?
+            .absolute_path(&self.storage.folder_url()?)?
+            .map(String::from))
     }
 
     /// Writes a deletion vector, and gives the file with it.
@@ -138,8 +203,7 @@ impl<'a> Log<'a> {
         let mut writer = StreamingDeletionVectorWriter::new(&mut bytes);
         let written = writer.write_deletion_vector(vector)?;
         writer.finalize()?;
-        self.storage
-            .put_if_absent(&format!("{}/deletion_vector_{id}.bin", self.name), bytes.into())?;
+        self.storage.put_if_absent(&format!("deletion_vector_{id}.bin"), bytes.into())?;
         let mut stats: BTreeMap<String, Box<RawValue>> =
             serde_json::from_str(file.stats.as_deref().unwrap_or("{}"))?;
         stats.extend([
@@ -162,7 +226,16 @@ impl<'a> Log<'a> {
 
     /// A strict compare-and-swap: false if that version exists.
     pub fn append(&self, version: u64, actions: Bytes) -> Result<bool> {
-        self.storage.put_if_absent(&self.entry_path(version), actions)
+        let (path, old) = (entry_path(version), self.heads.take(self.name));
+        // A request that was repeated after a lost reply finds its own entry.
+        let is_ours = self.storage.put_if_absent(&path, actions.clone())?
+            || self.storage.get(&path)? == Some(actions);
+        match old {
+            Some(Head::Seen(Some(old))) if is_ours => self.heads.put(self.name, Head::Passed(old)),
+            _ if is_ours => {}
+            _ => self.heads.clear(),
+        }
+        Ok(is_ours)
     }
 
     /// The actions of a version, unless the log has been cleaned of it.
@@ -170,31 +243,25 @@ impl<'a> Log<'a> {
         let parse = |lines: Bytes| {
             serde_json::Deserializer::from_slice(&lines).into_iter().collect::<Result<_, _>>()
         };
-        Ok(self.storage.get(&self.entry_path(version))?.map(parse).transpose()?)
-    }
-
-    fn entry_path(&self, version: u64) -> String {
-        format!("{}/_delta_log/{version:020}.json", self.name)
+        Ok(self.storage.get(&entry_path(version))?.map(parse).transpose()?)
     }
 
     pub fn metadata(&self, version: u64) -> Result<Value> {
-        let snapshot = Snapshot::builder_for(self.storage.folder_url(self.name)?)
+        let snapshot = Snapshot::builder_for(self.storage.folder_url()?)
             .at_version(version)
             .build(self.engine.as_ref())?;
         Ok(serde_json::to_value(snapshot.table_configuration().metadata())?)
     }
 
-    /// Deletes the files, at any depth, whose own names pass the test.
-    pub fn delete_where(&self, is_doomed: impl Fn(&str) -> bool) -> Result<()> {
-        let paths = self.storage.list_all(self.name)?;
-        paths
-            .iter()
-            .filter(|path| path.rsplit('/').next().is_some_and(&is_doomed))
-            .try_for_each(|path| self.storage.delete(path))
+    pub fn checkpoint(&self, head: &SnapshotRef) -> Result<()> {
+        Ok(head.checkpoint(self.engine.as_ref(), None).map(drop)?)
     }
+}
 
-    pub fn checkpoint(&self) -> Result<()> {
-        self.head()?
-            .map_or(Ok(()), |head| Ok(head.checkpoint(self.engine.as_ref(), None).map(drop)?))
-    }
+fn entry_path(version: u64) -> String {
+    format!("_delta_log/{version:020}.json")
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }

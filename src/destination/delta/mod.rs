@@ -1,73 +1,193 @@
 //! Delta Lake tables in the profile that every Fabric engine reads.
 
 mod actions;
+mod advice;
 mod commit;
 mod log;
 mod merge;
 mod obstacles;
 mod target;
 mod undo;
+mod upkeep;
 
 use std::path::{Path, PathBuf};
 
-use super::{Commit, Destination, Seals, StoredTable, Workshop};
-use crate::error::{At, Result};
+use arrow::array::ArrayRef;
+
+use super::recent::Recent;
+use super::{
+    Commit, Destination, DltTable, Publisher, Seals, StoredTable, Upkeep, Upkept, Workshop, dlt,
+};
+use crate::error::{At, Error, Result};
+use crate::fabric::{self, Lakehouse};
+use crate::job::DestinationConfig;
 use crate::package::{DataFile, Package, ResourceLoad, TableLoad};
-use crate::schema::TableSchema;
+use crate::parallel;
+use crate::schema::{Column, TableSchema};
 use crate::storage::Storage;
-use log::Log;
+use commit::Loader;
+use log::{Head, Log};
 use merge::Side;
 
 pub struct Delta {
-    storage: Storage,
+    tables: Storage,
     seals: Seals,
+    /// Fabric shows any folder among the tables that is not one as "Unidentified".
+    is_scanned: bool,
+    publisher: Option<Publisher>,
+    heads: Recent<Head>,
+    names: Recent<Vec<String>>,
 }
 
 impl Delta {
-    pub fn new(storage: Storage) -> Self {
-        Self { seals: Seals(storage.clone()), storage }
+    pub fn open(config: &DestinationConfig) -> Result<Self> {
+        let (dataset, is_scanned) =
+            (fabric::open(&config.dataset_location())?, config.is_in_lakehouse_tables());
+        let (tables, own) = match Lakehouse::of(&dataset).filter(|_| is_scanned) {
+            Some(lakehouse) => {
+                let folder = lakehouse.tables_folder(&config.schema)?;
+                (lakehouse.folder(&folder)?, lakehouse.folder(&format!("Files/_freshet/{folder}"))?)
+            }
+            None => (dataset.clone(), dataset),
+        };
+        let (seals, publisher) =
+            (Seals { storage: own, ahead: Recent::default() }, Publisher::of(&tables, config));
+        Ok(Self {
+            tables,
+            seals,
+            is_scanned,
+            publisher,
+            heads: Recent::default(),
+            names: Recent::default(),
+        })
+    }
+
+    fn folder(&self, table: &str) -> Storage {
+        if table.starts_with("_freshet") { &self.seals.storage } else { &self.tables }.within(table)
+    }
+
+    fn log<'a>(&'a self, table: &'a str) -> Result<Log<'a>> {
+        Log::open(self.folder(table), table, &self.heads)
     }
 
     fn with_log<T>(&self, table: &str, work: impl FnOnce(&Log) -> Result<T>) -> Result<T> {
-        Log::open(&self.storage, table).and_then(|log| work(&log)).at(format!("table `{table}`"))
+        self.log(table).and_then(|log| work(&log)).at(format!("table `{table}`"))
+    }
+
+    /// The table's rows, a column and that column's greatest value, if there is one.
+    fn peak(
+        &self,
+        table: &str,
+        column: &str,
+        workshop: &Workshop,
+    ) -> Result<Option<(Side, Column, ArrayRef)>> {
+        let log = self.log(table)?;
+        let Some(head) = log.head()? else { return Ok(None) };
+        let columns = log.describe(&head, "")?.schema.columns;
+        let side = Side::open(&log, columns, log.files(head.version())?, workshop)?;
+        let Some(column) = side.column(column).cloned() else { return Ok(None) };
+        Ok(side.extreme(&column, true, workshop)?.map(|value| (side, column, value)))
     }
 }
 
 impl Destination for Delta {
-    fn url(&self, table: &str) -> Result<String> {
-        Ok(self.storage.folder_url(table)?.as_str().trim_end_matches('/').to_owned())
+    fn url(&self, table: &str) -> String {
+        self.folder(table).location.url()
     }
 
     fn check(&self) -> Result<()> {
-        self.storage.probe()
+        self.table_names()?;
+        self.seals.storage.probe()
+    }
+
+    fn advice(&self, table: &str, workshop: &Workshop) -> Result<Vec<String>> {
+        self.with_log(table, |log| advice::advice(log, workshop))
     }
 
     fn seals(&self) -> &Seals {
         &self.seals
     }
 
+    fn look_ahead(&self, job: &str, last_seal: u64, tables: &[String]) -> Result<()> {
+        let (threads, paths) =
+            (self.tables.parallelism(), Seals::first_paths(job, last_seal, tables));
+        let read = |at: usize| match at.checked_sub(tables.len()).map(|at| paths.get(at)) {
+            // A table that cannot be read is dealt with when it is needed.
+            None => self.with_log(&tables[at], |log| log.head()).map(drop).or(Ok(())),
+            Some(Some(path)) => {
+                self.seals.storage.get(path).map(|file| self.seals.ahead.put(path, file))
+            }
+            Some(None) => self.table_names().map(drop),
+        };
+        parallel::map(threads, if threads > 1 { tables.len() + paths.len() + 1 } else { 0 }, read)
+            .map(drop)
+    }
+
+    fn refresh(&self) {
+        self.heads.clear();
+        self.names.clear();
+        self.seals.ahead.clear();
+    }
+
+    fn is_from_dlt(&self, records: bool) -> Result<bool> {
+        if self.seals.is_marked_from_dlt()? {
+            return Ok(true);
+        }
+        if !self.table_names()?.iter().any(|name| name == dlt::LOADS) {
+            return Ok(false);
+        }
+        // Another job may have left the mark just now, which comes before any other file.
+        if !self.seals.jobs()?.is_empty() {
+            return self.seals.is_marked_from_dlt();
+        }
+        records.then(|| self.seals.mark_from_dlt()).transpose().map(|_| true)
+    }
+
+    fn dlt_table(&self, name: &str) -> Result<Option<DltTable>> {
+        let has_dlt = self.table_names()?.iter().any(|name| name == dlt::LOADS);
+        if has_dlt { DltTable::read(&self.tables, name) } else { Ok(None) }
+    }
+
     fn table_names(&self) -> Result<Vec<String>> {
-        self.storage.list("")
+        let list = || self.tables.list("").inspect(|names| self.names.put("", names.clone()));
+        self.names.get("").map_or_else(list, Ok)
     }
 
     fn table(&self, name: &str, job: &str) -> Result<Option<StoredTable>> {
         self.with_log(name, |log| log.head()?.map(|head| log.describe(&head, job)).transpose())
     }
 
-    fn upload(&self, table: &TableLoad, folder: &Path) -> Result<()> {
-        let files: Vec<_> = table.files.iter().map(|file| folder.join(&file.name)).collect();
-        self.storage.upload(&files, &table.name)
+    fn reserve(&self, package: &Package) -> Result<()> {
+        let mut resources = package.resources.iter().filter(|_| self.is_scanned);
+        resources.try_for_each(|resource| Loader::new(self, package, resource).found())
     }
 
-    fn fetch(&self, table: &str, file: &DataFile) -> Result<PathBuf> {
-        Ok(self.storage.local_path(&format!("{table}/{}", file.name)))
+    fn upload(&self, tables: &[&TableLoad], folder: &Path) -> Result<()> {
+        let upload = |table: usize| {
+            let TableLoad { name, files, .. } = tables[table];
+            self.folder(name).upload(
+                &Vec::from_iter(files.iter().map(|file| folder.join(name).join(&file.name))),
+                "",
+            )
+        };
+        self.names.clear();
+        parallel::map(self.tables.parallelism(), tables.len(), upload).map(drop)
+    }
+
+    fn fetch(&self, table: &str, file: &DataFile, folder: &Path) -> Result<PathBuf> {
+        let storage = self.folder(table);
+        if let Some(table) = storage.location.as_local() {
+            return Ok(table.join(&file.name));
+        }
+        let found = storage
+            .head(&file.name)?
+            .ok_or_else(|| Error::system("the file is gone").at(&file.name))?;
+        std::fs::create_dir_all(folder).at(folder.display())?;
+        storage.download(&[(found, folder.join(&file.name))]).map(|()| folder.join(&file.name))
     }
 
     fn discard(&self, table: &TableLoad) -> Result<()> {
-        table
-            .files
-            .iter()
-            .try_for_each(|file| self.storage.delete(&format!("{}/{}", table.name, file.name)))
+        self.folder(&table.name).delete(table.files.iter().map(|file| &file.name))
     }
 
     fn undo(&self, package: &Package, table: &str, only_checks: bool) -> Result<()> {
@@ -87,13 +207,29 @@ impl Destination for Delta {
     }
 
     fn greatest(&self, table: &str, column: &str, workshop: &Workshop) -> Result<Option<String>> {
-        let log = Log::open(&self.storage, table)?;
-        let Some(head) = log.head()? else { return Ok(None) };
-        let columns = log.describe(&head, "")?.schema.columns;
-        let side = Side::open(&log, columns, log.files(head.version())?, workshop)?;
-        let Some(column) = side.column(column) else { return Ok(None) };
-        side.extreme(column, true, workshop)?
-            .map_or(Ok(None), |value| merge::value_text(column, &value))
+        self.peak(table, column, workshop)?
+            .map_or(Ok(None), |(_, column, value)| merge::value_text(&column, &value))
+    }
+
+    fn rows_at_greatest(
+        &self,
+        table: &str,
+        column: &str,
+        wanted: &[Column],
+        workshop: &Workshop,
+    ) -> Result<Vec<ArrayRef>> {
+        let Some((side, column, value)) = self.peak(table, column, workshop)? else {
+            return Ok(Vec::new());
+        };
+        side.rows_with(&column, &value, wanted, workshop)
+    }
+
+    fn keep_up(&self, table: &str, upkeep: &Upkeep) -> Result<Upkept> {
+        self.with_log(table, |log| upkeep::keep_up(self, log, upkeep))
+    }
+
+    fn publisher(&self) -> Option<&Publisher> {
+        self.publisher.as_ref()
     }
 
     fn commit(
@@ -103,6 +239,6 @@ impl Destination for Delta {
         workshop: &Workshop,
         on_commit: &mut dyn FnMut(&TableLoad, Commit) -> Result<()>,
     ) -> Result<Option<TableSchema>> {
-        commit::Loader::new(&self.storage, package, resource).load(workshop, on_commit)
+        Loader::new(self, package, resource).load(workshop, on_commit)
     }
 }

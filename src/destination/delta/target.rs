@@ -1,6 +1,7 @@
 //! One table as a package finds it, and the change that the package makes to it.
 
 use buoyant_kernel::SnapshotRef;
+use chrono::{DateTime, Utc};
 use deltalake::kernel::Add;
 
 use super::log::Log;
@@ -80,8 +81,8 @@ impl<'a> Target<'a> {
 
     /// A vacuum or a hand may have taken them while the package was pending.
     pub fn check_sealed_files(&self) -> Result<()> {
-        let is_gone = |file: &Add| !self.log.local_path(file).exists();
-        self.sealed_files()?.into_iter().find(is_gone).map_or(Ok(()), |file| {
+        let files = self.sealed_files()?;
+        self.log.find_gone(&Vec::from_iter(&files))?.map_or(Ok(()), |file| {
             Err(Error::system(format!(
                 "the package's file {}/{} is gone",
                 self.load.name, file.path
@@ -95,27 +96,34 @@ impl<'a> Target<'a> {
     }
 
     pub fn add_action(&self, file: &DataFile, folder: &str) -> Result<Add> {
-        Ok(Add {
-            path: format!("{folder}{}", file.name),
-            size: file.size as i64,
-            modification_time: self.package.created_at.timestamp_millis(),
-            data_change: true,
-            stats: Some(serde_json::to_string(&file.stats)?),
-            ..Add::default()
-        })
+        add_action(file, folder, self.package.created_at)
     }
+}
+
+pub fn add_action(file: &DataFile, folder: &str, time: DateTime<Utc>) -> Result<Add> {
+    Ok(Add {
+        path: format!("{folder}{}", file.name),
+        size: file.size as i64,
+        modification_time: time.timestamp_millis(),
+        data_change: true,
+        stats: Some(serde_json::to_string(&file.stats)?),
+        ..Add::default()
+    })
+}
+
+pub fn is_same_file(a: &Add, b: &Add) -> bool {
+    a.path == b.path && a.deletion_vector == b.deletion_vector
 }
 
 impl Change {
     /// Whether the change, planned for `before`, is just as right for `now`.
     pub fn survives(&self, before: &Target, now: &Target) -> Result<bool> {
-        let same = |a: &Add, b: &Add| a.path == b.path && a.deletion_vector == b.deletion_vector;
         let Some((probe, read)) = &self.read else {
             return Ok(before.partition_by == now.partition_by);
         };
         let found = probe.filter(now, now.files()?);
         Ok(before.partition_by == now.partition_by
             && found.len() == read.len()
-            && found.iter().zip(read).all(|(a, b)| same(a, b)))
+            && found.iter().zip(read).all(|(a, b)| is_same_file(a, b)))
     }
 }

@@ -1,6 +1,7 @@
 //! Looks back through a table's log: to undo a package's commit, and to find files that it left.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use deltalake::kernel::transaction::CommitData;
 use deltalake::kernel::{Action, Add, Transaction};
@@ -8,7 +9,7 @@ use deltalake::protocol::DeltaOperation;
 use serde_json::{Value, json};
 
 use super::actions::remove;
-use super::log::{HISTORY_PROPERTY, Log, app_id};
+use super::log::{HISTORY_PROPERTY, Log, app_id, file_name};
 use crate::error::{Error, Kind, Result};
 use crate::package::Package;
 
@@ -115,24 +116,37 @@ fn compensation(log: &Log, version: u64, head: u64) -> Result<Vec<Action>> {
     let removed: Vec<_> =
         before.iter().filter(|(key, _)| !after.contains_key(key)).map(|(_, file)| file).collect();
     // Rows that come back could clash with any that were written since.
-    let is_safe = match removed.is_empty() {
-        true => added.iter().all(|(key, _)| now.contains_key(key)),
-        false => now.len() == after.len() && now.keys().all(|key| after.contains_key(key)),
-    };
+    let is_unchanged = now.len() == after.len() && now.keys().all(|key| after.contains_key(key));
+    let is_safe = added.iter().all(|(key, _)| now.contains_key(key))
+        && (removed.is_empty() || is_unchanged || !changes_rows(log, version + 1..=head)?);
     let refused = |why: &str| {
         Err(Error::input(format!("version {version} cannot be undone, because {why}"))
             .with_hint("a run with --full-refresh loads the table anew"))
     };
     if !is_safe {
-        return refused("another writer has changed its rows since");
+        return refused("another writer has changed its rows since, or they have been compacted");
     }
-    if !removed.iter().all(|file| log.local_path(file).exists() && log.hidden_rows(file).is_ok()) {
+    if log.find_gone(&removed)?.is_some()
+        || removed.iter().any(|file| log.hidden_rows(file).is_err())
+    {
         return refused("a vacuum has taken the files that it removed");
     }
     let mut actions = Vec::from_iter(earlier_layout(log, version, head)?);
     actions.extend(added.into_iter().map(|(_, file)| remove(file)));
     actions.extend(removed.into_iter().cloned().map(Action::Add));
     Ok(actions)
+}
+
+fn changes_rows(log: &Log, versions: RangeInclusive<u64>) -> Result<bool> {
+    let does = |action: &Value| {
+        action["add"]["dataChange"] == true || action["remove"]["dataChange"] == true
+    };
+    for version in versions {
+        if log.entry(version)?.is_none_or(|actions| actions.iter().any(does)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Added columns stay, but the files that come back need the partitions that they had.
@@ -181,10 +195,12 @@ pub fn is_overtaken(log: &Log, package: &Package) -> Result<bool> {
 pub fn sweep(log: &Log, package: &Package) -> Result<()> {
     // Without one, the table may have been given up on, and its files be waiting for a retry.
     let Some(actions) = standing_commit(log, package)? else { return Ok(()) };
-    let committed: Vec<&str> = actions
-        .iter()
-        .filter_map(|action| action["add"]["path"].as_str()?.rsplit('/').next())
-        .collect();
-    let prefix = package.file_prefix();
-    log.delete_where(|name| name.starts_with(&prefix) && !committed.contains(&name))
+    let (committed, prefix) = (added_names(&actions), package.file_prefix());
+    let is_left = |name: &str| name.starts_with(&prefix) && !committed.contains(&name);
+    let paths = log.storage.files("", true)?.into_iter().map(|(path, _)| path);
+    log.storage.delete(paths.filter(|path| is_left(file_name(path))))
+}
+
+pub fn added_names(actions: &[Value]) -> Vec<&str> {
+    actions.iter().filter_map(|action| action["add"]["path"].as_str()).map(file_name).collect()
 }

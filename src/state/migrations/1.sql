@@ -61,6 +61,11 @@ CREATE TABLE tables (
     name TEXT NOT NULL,
     since INTEGER NOT NULL,
     latest INTEGER NOT NULL,
+    -- A hash of its columns, and the package that last changed that.
+    shape INTEGER NOT NULL,
+    shaped INTEGER NOT NULL,
+    -- The latest package that Fabric has been told of, or 0.
+    published INTEGER NOT NULL,
     PRIMARY KEY (pipeline, resource, name)
 ) STRICT;
 

@@ -100,7 +100,7 @@ impl Join {
             let pieces: Vec<Bytes> = self.new.read(bucket).collect::<Result<_>>()?;
             let room = pieces.iter().map(|piece| piece.len() / 44).sum::<usize>().min(1 << 18);
             let mut places: HashMap<u128, u32> = HashMap::with_capacity(room);
-            let mut winners: Vec<(Entry, Option<(u64, u64)>)> = Vec::with_capacity(room);
+            let mut winners: Vec<(Entry, Option<(u64, bool)>)> = Vec::with_capacity(room);
             for mut entry in pieces.iter().flat_map(|piece| entries(piece)) {
                 match places.entry(entry.key) {
                     Vacant(place) => {
@@ -119,21 +119,19 @@ impl Join {
             for piece in self.stored.read(bucket) {
                 for Entry { key, at, content, .. } in entries(&piece?) {
                     let Some(&place) = places.get(&key) else { continue };
-                    let partner = &mut winners[place as usize].1;
-                    if let Some(other) = partner
-                        .replace(partner.map_or((at, content), |other| other.min((at, content))))
-                    {
-                        on_event(&mut state, Event::Further(other.0.max(at)));
+                    let (new, partner) = &mut winners[place as usize];
+                    // Stored twins may share an id, and so their children. Those are written anew.
+                    let kept = partner
+                        .map_or((at, content == new.content), |(other, _)| (other.min(at), false));
+                    if let Some((other, _)) = partner.replace(kept) {
+                        on_event(&mut state, Event::Further(other.max(at)));
                     }
                 }
             }
-            for (new, (stored, content)) in
+            for (new, (stored, is_same)) in
                 winners.into_iter().filter_map(|(new, partner)| Some((new, partner?)))
             {
-                on_event(
-                    &mut state,
-                    Event::Paired { new, stored, is_same: content == new.content },
-                );
+                on_event(&mut state, Event::Paired { new, stored, is_same });
             }
             end(state)
         })

@@ -18,6 +18,7 @@ use crate::destination::{Tally, Workshop};
 use crate::error::Result;
 use crate::job::{WriteDisposition, WriteRules};
 use crate::schema::{Column, ColumnType};
+use crate::storage::Storage;
 
 #[derive(Clone, Copy)]
 pub struct Judge<'a> {
@@ -27,7 +28,7 @@ pub struct Judge<'a> {
     pub rules: &'a WriteRules,
     pub workshop: &'a Workshop,
     pub root: &'a Target<'a>,
-    pub replay_path: &'a str,
+    pub replay: (&'a Storage, &'a str),
 }
 
 pub struct Verdicts {
@@ -209,8 +210,8 @@ struct Replay {
 impl Replay {
     fn open(judge: &Judge) -> Result<Self> {
         let is_needed = judge.rules.compares && !judge.children.is_empty();
-        let saved = if is_needed { judge.root.log.storage.get(judge.replay_path)? } else { None }
-            .unwrap_or_default();
+        let saved =
+            if is_needed { judge.replay.0.get(judge.replay.1)? } else { None }.unwrap_or_default();
         let earlier = saved.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
         Ok(Self { is_needed, earlier, found: Mutex::default() })
     }
@@ -225,9 +226,7 @@ impl Replay {
     fn save(self, judge: &Judge) -> Result<()> {
         match self.found.into_inner().unwrap_or_else(PoisonError::into_inner) {
             found if found.is_empty() => Ok(()),
-            found => {
-                judge.root.log.storage.put_if_absent(judge.replay_path, found.into()).map(drop)
-            }
+            found => judge.replay.0.put_if_absent(judge.replay.1, found.into()).map(drop),
         }
     }
 }

@@ -65,6 +65,7 @@ impl Mail {
             let rows = UInt32Array::from(rows);
             let mut arrays: Vec<ArrayRef> =
                 vec![Arc::new(UInt32Array::from_iter_values(receivers.iter().map(|at| at.1)))];
+            let _fetched = from.groups[senders[sender]].fetch(&columns)?;
             let sent = |column: usize| {
                 Ok(take(&from.read(&from.groups[senders[sender]], &columns[column])?, &rows, None)?)
             };

@@ -11,7 +11,6 @@ mod join;
 mod judge;
 mod mail;
 mod marks;
-mod parallel;
 mod partition;
 mod probe;
 mod rewrite;
@@ -19,7 +18,7 @@ mod scan;
 mod side;
 mod split;
 
-pub use partition::text as value_text;
+pub use partition::{folder as partition_folder, text as value_text};
 pub use probe::Probe;
 pub use side::Side;
 
@@ -28,6 +27,7 @@ use crate::destination::Workshop;
 use crate::error::Result;
 use crate::job::WriteRules;
 use crate::schema::{Column, ROW_ID, is_within};
+use crate::storage::Storage;
 use family::Children;
 use judge::{Judge, Verdicts};
 use mail::Mail;
@@ -35,17 +35,17 @@ use marks::Marks;
 use rewrite::{Edits, Writer};
 
 /// The changes for `tables`, which list children before their parents.
-/// `replay_path` is where the plan may leave what a replay must know.
+/// `replay` is where the plan may leave what a replay must know.
 pub fn plan(
     tables: &[Target],
     rules: &WriteRules,
     workshop: &Workshop,
-    replay_path: &str,
+    replay: (&Storage, &str),
 ) -> Result<Vec<Change>> {
     tables.iter().filter(|table| !table.is_done).try_for_each(Target::check_sealed_files)?;
     let mut changes = match tables.split_last() {
         Some((root, children)) if rules.is_selective() => {
-            plan_family(root, children, rules, workshop, replay_path)?
+            plan_family(root, children, rules, workshop, replay)?
         }
         _ => {
             tables.iter().map(|table| plan_whole(table, rules, workshop)).collect::<Result<_>>()?
@@ -81,7 +81,7 @@ fn plan_family(
     children: &[Target],
     rules: &WriteRules,
     workshop: &Workshop,
-    replay_path: &str,
+    replay: (&Storage, &str),
 ) -> Result<Vec<Change>> {
     let new = Side::of_package(root, workshop)?;
     let probe = Probe::of(&new, rules);
@@ -101,15 +101,8 @@ fn plan_family(
         .filter(|column| is_kept(&column.name, rules) != is_in_place)
         .cloned()
         .collect();
-    let judge = Judge {
-        new: &new,
-        stored: &stored,
-        children: &children,
-        rules,
-        workshop,
-        root,
-        replay_path,
-    };
+    let judge =
+        Judge { new: &new, stored: &stored, children: &children, rules, workshop, root, replay };
     let Verdicts { skipped, removed, ended, updated, updating, pairs, tally } =
         judge.decide(is_in_place, !carried.is_empty())?;
     let (from, to) = if is_in_place { (&new, &stored) } else { (&stored, &new) };

@@ -23,7 +23,7 @@ use crate::destination::Workshop;
 use crate::destination::delta::target::{Change, Target};
 use crate::error::Result;
 use crate::job::WriteRules;
-use crate::package::{DataFile, Layout, Source, TableWriter, can_copy};
+use crate::package::{DataFile, Layout, Source, TableWriter};
 use crate::schema::{Column, PARENT_ID, ROOT_ID, ROW_ID};
 
 /// By the digest of a new root row's id, the id that it keeps from the stored row.
@@ -145,10 +145,8 @@ impl Writer<'_> {
             let source = group.parquet.open()?;
             writer.splice(rows, |column| {
                 let column = &columns[column];
-                let chunk = group
-                    .chunk(column)
-                    .filter(|chunk| rows == group.rows && can_copy(chunk, column));
-                Ok(match (self.changed(&edited, column)?, chunk) {
+
+                Ok(match (self.changed(&edited, column)?, group.copyable(column, rows)) {
                     (Some(array), _) => Source::Array(array),
                     (None, Some(chunk)) => Source::Chunk(&source, chunk),
                     (None, None) => Source::Array(side.read_rows(group, column, &edited.kept)?),
@@ -217,7 +215,11 @@ impl Writer<'_> {
     }
 
     pub(super) fn table_writer(&self, layout: Layout) -> Result<TableWriter> {
-        let mut writer = TableWriter::new(self.workshop.folder.clone(), self.table.package, layout);
+        let mut writer = TableWriter::new(
+            self.workshop.folder.clone(),
+            self.table.package.file_prefix(),
+            layout,
+        );
         writer.set_columns(self.file_columns()).map(|()| writer)
     }
 

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, new_null_array};
+use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, Scalar, new_null_array};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::cmp::not_distinct;
 use arrow::compute::{SortOptions, concat, filter, sort_limit};
 use deltalake::kernel::Add;
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -12,10 +13,12 @@ use super::{Probe, digest, partition};
 use crate::destination::Workshop;
 use crate::destination::delta::log::Log;
 use crate::destination::delta::target::Target;
-use crate::error::{At, Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::format::parquet::{RowGroup, row_groups};
-use crate::package::Bounds;
+use crate::package::{Bounds, can_copy};
+use crate::parallel;
 use crate::schema::{Column, ColumnType, conform};
+use crate::storage::Opened;
 
 pub struct Side {
     pub columns: Vec<Column>,
@@ -69,8 +72,8 @@ impl Side {
                 is_pruned: false,
             }
         };
-        let groups = row_groups(&log.local_path(file)).map_err(|error| Error::system(&error.cause));
-        Ok(groups.at(&file.path)?.into_iter().map(group).collect())
+        let groups = row_groups(&log.blob(file)?).map_err(|error| unreadable(error, file))?;
+        Ok(groups.into_iter().map(group).collect())
     }
 
     pub fn open(
@@ -79,7 +82,9 @@ impl Side {
         files: Vec<Add>,
         workshop: &Workshop,
     ) -> Result<Self> {
-        let opened = workshop.map(files.len(), |file| Self::groups_of(log, &files[file]))?;
+        let threads = workshop.threads.max(log.storage.parallelism());
+        let opened =
+            parallel::map(threads, files.len(), |file| Self::groups_of(log, &files[file]))?;
         let (mut side, mut start) = (Self { columns, files: Vec::new(), groups: Vec::new() }, 0);
         for (add, groups) in files.into_iter().zip(opened) {
             let first = side.groups.len();
@@ -133,7 +138,7 @@ impl Side {
             }
             (None, None) => Ok(new_null_array(&data_type, group.rows)),
         };
-        array.map_err(|error| Error::system(&error.cause).at(&file.path))
+        array.map_err(|error| unreadable(error, file))
     }
 
     pub fn read_rows(
@@ -156,10 +161,35 @@ impl Side {
         rows: &BooleanBuffer,
     ) -> Result<Vec<u128>> {
         let mut sums = vec![0; rows.count_set_bits()];
+        let _fetched =
+            (!sums.is_empty()).then(|| group.fetch(columns.iter().copied())).transpose()?;
         for column in columns {
             digest::add_column(&mut sums, &column.name, &self.read_rows(group, column, rows)?)?;
         }
         Ok(sums)
+    }
+
+    /// An array for each of `wanted`, with the rows that have a value, which is an array of one.
+    pub fn rows_with(
+        &self,
+        column: &Column,
+        value: &ArrayRef,
+        wanted: &[Column],
+        workshop: &Workshop,
+    ) -> Result<Vec<ArrayRef>> {
+        let of_group = |group: usize| {
+            let group = &self.groups[group];
+            let rows = not_distinct(&self.read(group, column)?, &Scalar::new(value))?.values()
+                & &group.live();
+            wanted
+                .iter()
+                .map(|column| self.read_rows(group, column, &rows))
+                .collect::<Result<Vec<_>>>()
+        };
+        let groups = workshop.map(self.groups.len(), of_group)?;
+        (0..wanted.len())
+            .map(|at| Ok(concat(&Vec::from_iter(groups.iter().map(|arrays| &*arrays[at])))?))
+            .collect()
     }
 
     /// The least or the greatest value, as an array of one. None if there is no value.
@@ -191,6 +221,16 @@ impl Group {
         if self.is_pruned { BooleanBuffer::new_unset(self.rows) } else { self.live() }
     }
 
+    /// While the result is held, reading these columns makes no further request.
+    pub fn fetch<'a>(&self, columns: impl IntoIterator<Item = &'a Column>) -> Result<Opened> {
+        self.parquet.open_fields(columns.into_iter().filter_map(|column| self.field(column)))
+    }
+
+    /// The encoded values, if a writer that keeps so many rows can take them as they are.
+    pub fn copyable(&self, column: &Column, rows: usize) -> Option<&ColumnChunkMetaData> {
+        self.chunk(column).filter(|chunk| rows == self.rows && can_copy(chunk, column))
+    }
+
     fn field(&self, column: &Column) -> Option<usize> {
         let fields = self.parquet.schema().fields();
         fields.iter().position(|field| field.name().eq_ignore_ascii_case(&column.name))
@@ -211,6 +251,11 @@ impl Group {
             .filter(|_| !matches!(column.data_type, ColumnType::Float | ColumnType::Double));
         Bounds::of_statistics(chunk.and_then(ColumnChunkMetaData::statistics), self.rows as u64)
     }
+}
+
+/// A damaged file of a table is not the input's fault.
+fn unreadable(error: Error, file: &Add) -> Error {
+    if error.kind == Kind::Input { Error::system(&error.cause) } else { error }.at(&file.path)
 }
 
 pub fn only(array: &ArrayRef, rows: &BooleanBuffer) -> Result<ArrayRef> {

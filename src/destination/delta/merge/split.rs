@@ -36,7 +36,9 @@ pub fn write(
     let waiting = Buckets::new(BUCKETS, writer.workshop);
     let split =
         |splitter: &mut Splitter, index| splitter.add(writer, &batch(index)?, Some(&waiting));
-    let mut added = writer.workshop.fold(count, split, |splitter| splitter.finish(writer))?;
+    let mut added = crate::parallel::fold(writer.workshop.threads, count, split, |splitter| {
+        splitter.finish(writer)
+    })?;
     added.extend(writer.workshop.map(BUCKETS, |bucket| {
         let (mut splitter, mut batches, mut rows) = (Splitter::default(), Vec::new(), 0);
         let mut pieces = waiting.read_rows(bucket).peekable();

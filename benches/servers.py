@@ -1,0 +1,1 @@
+../tests/peers/servers.py

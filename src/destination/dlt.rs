@@ -1,0 +1,114 @@
+//! What dlt has left beside its tables: its schemas, its state and its list of loads.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+
+use crate::error::{At, Result};
+use crate::storage::Storage;
+
+pub(super) const LOADS: &str = "_dlt_loads";
+
+/// What dlt knows of one root table.
+#[derive(Default)]
+pub struct DltTable {
+    /// The ids of its completed loads, which are Unix times. The oldest comes first.
+    pub loads: Vec<String>,
+    /// Each cursor path with its last value.
+    pub cursors: Vec<(String, String)>,
+    /// The time of the newest file that it read, and how many files had that time.
+    pub newest_file: Option<(String, usize)>,
+    pub json_columns: Vec<String>,
+}
+
+impl DltTable {
+    pub(super) fn read(dataset: &Storage, table: &str) -> Result<Option<Self>> {
+        let schemas = newest_files(dataset, "_dlt_version", |file| {
+            Ok(file["schema"].as_str().unwrap_or("null").parse()?)
+        })?;
+        let Some(schema) = schemas.iter().rfind(|schema| schema["tables"][table].is_object())
+        else {
+            return Ok(None);
+        };
+        let (source, declared) =
+            (schema["name"].as_str().unwrap_or_default(), &schema["tables"][table]);
+        let resource = declared["resource"].as_str().unwrap_or(table);
+        let states = newest_files(dataset, "_dlt_pipeline_state", decode_state)?;
+        let mut resources = states
+            .iter()
+            .rev()
+            .flat_map(|state| entries(&state["sources"]))
+            .map(|(_, source)| &source["resources"]);
+        // The files of a resource are listed by another, which is named after it.
+        let lister = format!("filesystem_{resource}");
+        let resources = resources
+            .find(|all| all[resource].is_object() || all[&lister].is_object())
+            .unwrap_or(&Value::Null);
+        let files = &resources[&lister]["incremental"]["modification_date"];
+        let cursor = |(path, cursor): (&String, &Value)| {
+            Some((path.clone(), text_of(&cursor["last_value"])?))
+        };
+        let is_json = |(_, column): &(_, &Value)| column["data_type"] == "json";
+        let load_id = |name: &String| {
+            Some(name.strip_prefix(source)?.strip_prefix("__")?.strip_suffix(".jsonl")?.to_owned())
+        };
+        Ok(Some(Self {
+            loads: dataset.list(LOADS)?.iter().filter_map(load_id).collect(),
+            cursors: entries(&resources[resource]["incremental"]).filter_map(cursor).collect(),
+            newest_file: text_of(&files["last_value"])
+                .zip(files["unique_hashes"].as_array().map(Vec::len)),
+            json_columns: entries(&declared["columns"])
+                .filter(is_json)
+                .map(|(name, _)| name.clone())
+                .collect(),
+        }))
+    }
+}
+
+fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    object.as_object().into_iter().flatten()
+}
+
+/// Files are named `<owner>__<time>__<hash>`. This reads each owner's newest, the newest of all last.
+fn newest_files(
+    dataset: &Storage,
+    folder: &str,
+    decode: impl Fn(Value) -> Result<Value>,
+) -> Result<Vec<Value>> {
+    let (names, mut newest) = (dataset.list(folder)?, BTreeMap::new());
+    for name in &names {
+        if let [_, time, owner] = name.rsplitn(3, "__").collect::<Vec<_>>()[..] {
+            newest.insert(owner, (time, name));
+        }
+    }
+    let mut newest: Vec<_> = newest.into_values().collect();
+    newest.sort();
+    let read =
+        |path: &str| decode(serde_json::from_slice(&dataset.get(path)?.unwrap_or_default())?);
+    newest
+        .into_iter()
+        .map(|(_, name)| format!("{folder}/{name}"))
+        .map(|path| read(&path).at(path))
+        .collect()
+}
+
+fn decode_state(file: Value) -> Result<Value> {
+    let (stored, mut json) = (file["state"].as_str().unwrap_or("null"), String::new());
+    match BASE64_STANDARD.decode(stored) {
+        Ok(packed) => {
+            flate2::read::ZlibDecoder::new(&packed[..]).read_to_string(&mut json).map(drop)?
+        }
+        Err(_) => json.push_str(stored),
+    }
+    Ok(json.parse()?)
+}
+
+/// A private-use character in front gives a value's type, which the column gives too.
+fn text_of(value: &Value) -> Option<String> {
+    let text = value
+        .as_str()
+        .map(|text| text.trim_start_matches(|mark| ('\u{f026}'..='\u{f02d}').contains(&mark)));
+    text.map(str::to_owned).or_else(|| value.as_number().map(ToString::to_string))
+}

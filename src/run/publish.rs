@@ -1,0 +1,95 @@
+//! After a load: shortcuts, the SQL endpoint and upkeep. None of it can fail the load.
+
+use super::{Run, stored_family};
+use crate::destination::{Effort, Upkeep};
+use crate::error::{Error, Result, guarded};
+use crate::job::SqlRefresh;
+use crate::package::Purpose;
+
+impl Run<'_> {
+    /// What fails here stays due, so the next run tries it again.
+    pub(super) fn publish(&mut self, is_forced: bool) -> Result<()> {
+        let Some(publisher) = self.destination.publisher() else { return Ok(()) };
+        let refresh = self.job.destination.sql_refresh;
+        let mut due = self.pipeline.unpublished(refresh == SqlRefresh::Always, is_forced)?;
+        due.retain(|table| table != super::rejects::TABLE);
+        let (mut exposed, mut failures) = (Vec::new(), Vec::<(Vec<&str>, Error)>::new());
+        for table in &due {
+            match publisher.expose(table, false) {
+                Ok(shortcut) => {
+                    self.report.shortcuts.extend(shortcut);
+                    exposed.push(table.as_str());
+                }
+                Err(error) => {
+                    match failures.iter_mut().find(|(_, known)| known.cause == error.cause) {
+                        Some((tables, _)) => tables.push(table),
+                        None => failures.push((vec![table], error)),
+                    }
+                }
+            }
+        }
+        for (tables, error) in failures {
+            self.report.warn(
+                format!("the rows are loaded, but `{}` has no shortcut yet", tables.join("`, `")),
+                &error,
+            );
+        }
+        if !exposed.is_empty() && refresh != SqlRefresh::Never {
+            if let Err(error) = publisher.refresh_sql(&exposed) {
+                self.report
+                    .warn("the rows are loaded, but the SQL endpoint was not refreshed", &error);
+                return Ok(());
+            }
+            self.report.refreshed_sql = true;
+        }
+        self.pipeline.mark_published(&exposed)
+    }
+
+    pub(super) fn keep_up_loaded(&mut self) {
+        for (table, effort) in std::mem::take(&mut self.upkeep_due) {
+            if self.progress.check_stop().is_ok()
+                && let Err(error) = guarded(|| self.keep_up(&table, effort))
+            {
+                self.report.warn(
+                    format!("the rows are loaded, but the upkeep of `{table}` failed"),
+                    &error,
+                );
+            }
+        }
+        self.report.upkeep.retain(|upkept| upkept.has_changes());
+    }
+
+    /// Does all upkeep now, and makes any missing shortcut.
+    pub fn maintain(&mut self) -> Result<()> {
+        self.catch_up()?;
+        let mut tables = Vec::new();
+        for resource in &self.job.resources {
+            let (family, _) = stored_family(self.destination.as_ref(), self.job, resource)?;
+            tables.extend(family.into_iter().map(|table| table.schema.name));
+        }
+        tables.extend(
+            self.destination.table(super::rejects::TABLE, "")?.map(|table| table.schema.name),
+        );
+        tables
+            .iter()
+            .try_for_each(|table| self.retrying(|run| run.keep_up(table, Effort::Full)))?;
+        self.publish(true)
+    }
+
+    fn keep_up(&mut self, table: &str, effort: Effort) -> Result<()> {
+        let workshop = &self.workshop(&self.new_package(0, Purpose::Load, Vec::new()));
+        let mut resources = self.job.resources.iter();
+        let upkeep = Upkeep {
+            effort,
+            is_enabled: self.job.destination.upkeep,
+            is_merged_into: resources.any(|resource| {
+                resource.write.is_selective() && crate::schema::is_within(table, &resource.table)
+            }),
+            finished_job: (effort != Effort::Full).then_some(self.job.name.as_str()),
+            workshop,
+        };
+        let upkept = self.destination.keep_up(table, &upkeep);
+        self.tidy()?;
+        upkept.map(|upkept| self.report.upkeep.push(upkept))
+    }
+}

@@ -1,0 +1,116 @@
+//! The `credentials` of a cloud location. Each kind is named, so nothing is ever a fallback.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use url::Url;
+
+use super::Service;
+use crate::error::{Error, Result};
+
+/// Text that `Debug` does not show.
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(pub String);
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("…")
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Credentials {
+    ServicePrincipal {
+        tenant_id: String,
+        client_id: String,
+        client_secret: Secret,
+        authority_host: Option<Url>,
+    },
+    ManagedIdentity {
+        client_id: Option<String>,
+    },
+    WorkloadIdentity {},
+    AzureCli {
+        tenant_id: Option<String>,
+    },
+    FabricNotebook {},
+    Token {
+        token: Secret,
+        api_token: Option<Secret>,
+    },
+    TokenFile {
+        token_file: PathBuf,
+        api_token_file: Option<PathBuf>,
+    },
+    TokenCommand {
+        command: Vec<String>,
+    },
+    AccountKey {
+        account_key: Secret,
+    },
+    Sas {
+        sas_token: Secret,
+    },
+    AccessKey {
+        access_key_id: String,
+        secret_access_key: Secret,
+        session_token: Option<Secret>,
+    },
+    AwsEnvironment {},
+    ServiceAccount {
+        key_file: PathBuf,
+    },
+    Instance {},
+    Anonymous {},
+}
+
+impl Credentials {
+    /// Whether they give Entra ID tokens.
+    pub fn is_entra(&self) -> bool {
+        use Credentials::*;
+        matches!(
+            self,
+            ServicePrincipal { .. }
+                | ManagedIdentity { .. }
+                | WorkloadIdentity {}
+                | AzureCli { .. }
+                | FabricNotebook {}
+                | Token { .. }
+                | TokenFile { .. }
+                | TokenCommand { .. }
+        )
+    }
+
+    pub(super) fn for_service(given: Option<Self>, service: Service) -> Result<Self> {
+        use Credentials::*;
+        let entra = "service_principal, managed_identity, workload_identity, azure_cli, fabric_notebook, token, token_file or token_command";
+        let (fits, types): (fn(&Self) -> bool, _) = match service {
+            Service::OneLake => (Self::is_entra, entra.to_owned()),
+            Service::Azure => (
+                |own| {
+                    own.is_entra() || matches!(own, AccountKey { .. } | Sas { .. } | Anonymous {})
+                },
+                format!("account_key, sas, anonymous, {entra}"),
+            ),
+            Service::S3 => (
+                |own| {
+                    matches!(own, AccessKey { .. } | AwsEnvironment {} | Instance {} | Anonymous {})
+                },
+                "access_key, aws_environment, instance or anonymous".to_owned(),
+            ),
+            Service::Gcs => (
+                |own| matches!(own, ServiceAccount { .. } | Instance {} | Anonymous {}),
+                "service_account, instance or anonymous".to_owned(),
+            ),
+        };
+        let problem = match given {
+            Some(given) if fits(&given) => return Ok(given),
+            Some(_) => format!("{service} does not take this type of `credentials`"),
+            None => format!("{service} needs `credentials`"),
+        };
+        Err(Error::usage(problem)
+            .with_hint(format!("set credentials = {{ type = \"…\" }} to one of {types}")))
+    }
+}

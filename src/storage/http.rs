@@ -1,0 +1,137 @@
+//! Every request to a store, to Entra ID or to Fabric goes through [`send`].
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, header, redirect};
+use serde_json::Value;
+use url::Url;
+
+use super::location::is_on_this_host;
+use super::{Audience, Identity};
+use crate::error::{Error, Kind, Result};
+
+/// The run tries again too, so these only cover a hiccup.
+const MAX_RETRIES: usize = 4;
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+/// It follows no redirect, so no credential reaches another host.
+pub fn request(method: Method, url: &Url) -> Result<RequestBuilder> {
+    static CLIENTS: [OnceLock<reqwest::Result<Client>>; 4] = [const { OnceLock::new() }; 4];
+    let (is_direct, is_plain) = (is_on_this_host(url), url.scheme() == "http");
+    let client = CLIENTS[2 * usize::from(is_direct) + usize::from(is_plain)].get_or_init(|| {
+        let builder = Client::builder()
+            .user_agent(concat!("freshet/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .http1_only()
+            .connect_timeout(Duration::from_secs(10))
+            .read_timeout(Duration::from_secs(120));
+        // Reading the system's certificates takes longer than a small load.
+        let builder = if is_plain { builder.tls_certs_only([]) } else { builder };
+        if is_direct { builder.no_proxy() } else { builder }.build()
+    });
+    Ok(client
+        .as_ref()
+        .map_err(|error| Error::system(root_cause(error)))?
+        .request(method, url.clone()))
+}
+
+/// Repeats a request that meets a passing fault, signing it afresh each time.
+pub async fn send(
+    build: impl Fn() -> Result<RequestBuilder>,
+    signer: Option<(&Identity, Audience)>,
+) -> Result<Response> {
+    let mut pauses = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(50))
+        .with_max_times(MAX_RETRIES)
+        .with_jitter()
+        .build();
+    let mut has_renewed = false;
+    loop {
+        let (mut request, mut token) = (build()?, None);
+        if let Some((identity, audience)) = signer {
+            request = request.bearer_auth(&token.insert(identity.token(audience).await?).0);
+        }
+        let (failure, asked) = match request.send().await {
+            Ok(response) if is_passing(response.status()) => {
+                let asked = retry_after(&response);
+                (refusal(response).await, asked)
+            }
+            Ok(response) => {
+                match signer.zip(token).filter(|_| is_denial(response.status()) && !has_renewed) {
+                    Some(((identity, audience), token)) => {
+                        identity.forget(audience, &token).await;
+                        has_renewed = true;
+                        continue;
+                    }
+                    None => return Ok(response),
+                }
+            }
+            Err(error) => (broken(error), None),
+        };
+        let pause = pauses.next().filter(|_| failure.kind == Kind::Unavailable).ok_or(failure)?;
+        tokio::time::sleep(asked.unwrap_or_default().max(pause)).await;
+        has_renewed = false;
+    }
+}
+
+fn is_passing(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 408 | 429 | 500 | 502..=599)
+}
+
+pub fn is_denial(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 401 | 403)
+}
+
+pub fn retry_after(response: &Response) -> Option<Duration> {
+    let seconds = response.headers().get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    Some(Duration::from_secs(seconds).min(LONGEST_WAIT))
+}
+
+/// The library's own message holds the query, and with it any signature.
+pub fn broken(error: reqwest::Error) -> Error {
+    let host = error.url().map_or("the server".to_owned(), |url| url.authority().to_owned());
+    let kind = if error.is_builder() { Kind::Usage } else { Kind::Unavailable };
+    Error::new(kind, format!("no answer from {host}: {}", root_cause(&error.without_url())))
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+/// Keeps only the codes and the message, since some servers repeat the credentials in the rest.
+pub async fn refusal(response: Response) -> Error {
+    let (status, url) = (response.status(), response.url().clone());
+    let body = response.text().await.unwrap_or_default();
+    let json: Value = body.parse().unwrap_or_default();
+    let paths = [
+        "/errorCode",
+        "/message",
+        "/moreDetails/0/errorCode",
+        "/moreDetails/0/message",
+        "/error/code",
+        "/error/message",
+        "/error_description",
+    ];
+    let element = |name| Some(body.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
+    let said = paths
+        .map(|path| json.pointer(path)?.as_str())
+        .into_iter()
+        .chain(["Code", "Message"].map(element));
+    let said: Vec<&str> = said.filter_map(|text| text?.lines().next()).collect();
+    let is_passing = is_passing(status) || said.contains(&"RequestTimeout");
+    let cause = format!("{}{} answered {status}: {}", url.authority(), url.path(), said.join(": "));
+    Error::new(
+        if is_passing { Kind::Unavailable } else { Kind::System },
+        cause.trim_end_matches([':', ' ']),
+    )
+}
+
+/// The body of a reply that must be a success.
+pub async fn text(response: Response) -> Result<String> {
+    match response.status().is_success() {
+        true => response.text().await.map_err(broken),
+        false => Err(refusal(response).await),
+    }
+}
