@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import time
+from itertools import pairwise
 
 import dlt
 import polars as pl
@@ -48,7 +49,7 @@ def stored(project, name):
 def family(project):
     """Each root row with the rows below it, without ids. It fails on an orphan."""
     tables = [stored(project, name) for name in ("rows", "rows__items", "rows__items__tags")]
-    for parents, children in zip(tables, tables[1:], strict=False):
+    for parents, children in pairwise(tables):
         assert {row["_dlt_parent_id"] for row in children} <= {row["_dlt_id"] for row in parents}
 
     def tree(row, depth):
