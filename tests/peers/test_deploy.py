@@ -88,8 +88,9 @@ def test_the_units_user_is_made(tmp_path):
     assert f"Creating user '{unit_values('User')[0]}'" in planned
 
 
-def test_the_unit_allows_every_call_that_the_daemon_makes(project):
-    root = project.root
+def test_the_unit_allows_every_call_that_the_daemon_makes(project, tmp_path_factory):
+    # In a watched folder, the trace of each event would set off another.
+    root, log = project.root, tmp_path_factory.mktemp("strace") / "calls"
     (root / "freshet.toml").write_text(f'daemon.webhook = "http://localhost:{free_port()}/"')
     (root / "jobs/job.toml").write_text(
         'trigger = { watch = true, every = "1h" }\n'
@@ -100,7 +101,7 @@ def test_the_unit_allows_every_call_that_the_daemon_makes(project):
     )
     start = unit_values("ExecStart")[0].replace("/usr/local/bin/freshet", os.environ["FRESHET"])
     start = start.replace("/etc/freshet", ".").replace("/var/lib/freshet", "state")
-    command = ["strace", "-f", "--interruptible=never", "-o", "calls", *shlex.split(start)]
+    command = ["strace", "-f", "--interruptible=never", "-o", log, *shlex.split(start)]
     settings = {"FRESHET_LISTEN": "127.0.0.1:0", "NOTIFY_SOCKET": str(root / "notify")}
     with daemon(command, root, **settings) as process:
         for size in (1, 2):
@@ -109,7 +110,7 @@ def test_the_unit_allows_every_call_that_the_daemon_makes(project):
             os.killpg(process.pid, signal.SIGHUP)
     assert project.rows() == [{"id": 1, "size": 2}]
 
-    trace = (root / "calls").read_text()
+    trace = log.read_text()
     made = set(re.findall(r"^\d+ +(\w+)\(", trace, re.MULTILINE))
     if os.geteuid() == 0:
         # SQLite calls it only as root.
