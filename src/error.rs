@@ -26,6 +26,8 @@ pub enum Kind {
     System,
     /// The run was asked to stop.
     Stopped,
+    /// The run went past its job's timeout.
+    TimedOut,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

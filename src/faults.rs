@@ -40,3 +40,8 @@ pub fn store_write(write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         _ => write(),
     }
 }
+
+/// Panics if `FRESHET_PANIC` names this job.
+pub fn panic_in(job: &str) {
+    assert!(switch("FRESHET_PANIC").as_deref() != Some(job), "a switch made this run panic");
+}

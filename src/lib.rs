@@ -12,6 +12,7 @@ pub mod job;
 pub mod normalize;
 pub mod package;
 mod parallel;
+pub mod progress;
 pub mod run;
 pub mod schema;
 pub mod source;

@@ -4,8 +4,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use crate::daemon::Daemon;
 use crate::recovery::orders;
+use crate::support::daemon::Daemon;
 use crate::support::fabric::{LAKEHOUSE, SECRET, WORKSPACE, url_of};
 use crate::support::store::Kind;
 use crate::support::tables::Table;
@@ -122,6 +122,30 @@ fn a_failure_to_publish_keeps_the_rows_and_is_made_up_for() {
         (project.ids("rows"), shortcuts(&project)),
         (vec![1], vec!["Tables/rows".to_owned()])
     );
+}
+
+#[test]
+fn a_changed_schema_or_shortcuts_key_takes_effect_without_new_rows() {
+    let project = lakehouse();
+    project.fabric().world().has_schemas = true;
+    project.land("1.jsonl", records([1]));
+    for keys in ["shortcuts = false", "", "schema = 'dbo'"] {
+        aim(&project, &url_of("Files/lake"), keys, ROWS);
+        project.run().succeeds();
+    }
+    assert_eq!(shortcuts(&project), ["Tables/bronze/rows", "Tables/dbo/rows"]);
+}
+
+#[test]
+fn two_datasets_do_not_share_a_table_in_a_lakehouse_without_schemas() {
+    let project = lakehouse();
+    aim(&project, &url_of("Tables"), "", ROWS);
+    project.land("1.jsonl", records([1]));
+    project.run().succeeds();
+    let job = std::fs::read_to_string(project.path("jobs/job.toml")).unwrap();
+    project.write("jobs/other.toml", job.replace("bronze", "silver").replace("landing", "more"));
+    project.write("more/2.jsonl", records([2]));
+    project.freshet("run other").fails(1, &["belongs to the dataset `bronze`"]);
 }
 
 #[test]
@@ -246,6 +270,12 @@ fn a_missing_or_mistyped_credential_is_an_error_that_shows_no_secret() {
         (good.replace("client_id", "clientid"), 2, "did you mean `client_id`"),
         (good.replace("client_id = 'app',", ""), 2, "missing key `client_id`"),
         (good.replace(SECRET, &format!("{SECRET}x")), 1, "AADSTS7000215"),
+        (format!("credentials = '{SECRET}'"), 2, "invalid type: string"),
+        (
+            format!("credentials = {{ type = 'token_command', command = '{SECRET}' }}"),
+            2,
+            "invalid type: string",
+        ),
         (
             format!("credentials = {{ type = 'account_key', account_key = '{SECRET}' }}"),
             2,

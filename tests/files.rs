@@ -10,7 +10,7 @@ fn a_file_older_than_the_last_one_is_loaded() {
     project.land("b.jsonl", records([2]));
     project.run().succeeds();
     project.land("a.jsonl", records([1]));
-    let file = std::fs::File::options().append(true).open(project.path("landing/a.jsonl")).unwrap();
+    let file = std::fs::File::open(project.path("landing/a.jsonl")).unwrap();
     file.set_modified(std::time::UNIX_EPOCH).unwrap();
     project.run().succeeds();
     assert_eq!(project.ids("rows"), [1, 2]);

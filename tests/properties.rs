@@ -2,7 +2,8 @@
 //! `FRESHET_SEEDS=5000 cargo test properties` tries more of them.
 
 use fastrand::Rng;
-use freshet::normalize::{Progress, Tuning};
+use freshet::normalize::Tuning;
+use freshet::progress::Progress;
 use freshet::run::Options;
 use serde_json::{Value, json};
 

@@ -213,3 +213,12 @@ fn compaction_beside_merges_loses_no_update() {
         Vec::from_iter(values.as_array().unwrap().iter().map(|row| row["v"].as_i64().unwrap()));
     assert_eq!(found, Vec::from_iter([28, 29, 23, 24, 25, 26, 27].into_iter().chain(0..30)));
 }
+
+#[test]
+fn no_table_is_made_over_plain_parquet_files_that_vacuum_would_delete() {
+    let project = Project::with_resource("glob = '*'");
+    project.write(&format!("{TABLE}/year=2020/part-00000.parquet"), "theirs");
+    project.land("1.jsonl", records([1]));
+    project.run().fails(1, &["holds year=2020/part-00000.parquet"]);
+    assert!(!project.path(TABLE).join("_delta_log").exists());
+}

@@ -1,49 +1,75 @@
-//! `freshet daemon`: one line for each run, on standard output.
+//! `freshet daemon`, which prints runs on standard output, and the commands that deal with it.
+
+use std::net::SocketAddr;
 
 use chrono::{SecondsFormat, Utc};
+use serde_json::json;
 
 use super::{receipt, text};
 use crate::daemon::{self, Event};
 use crate::error::{Error, Result};
-use crate::job::{Job, Project};
-use crate::run::Report;
+use crate::job::Project;
+use crate::run::{Report, RunStatus};
+use crate::state::State;
 use crate::telemetry::Telemetry;
 
-pub fn serve(project: &Project, json: bool) -> Result<()> {
-    let mut jobs: Vec<Job> =
-        project.job_names()?.iter().map(|name| project.job(name)).collect::<Result<_>>()?;
-    jobs.retain(|job| !job.trigger.is_manual());
-    if jobs.is_empty() {
-        return Err(Error::usage("no job has a trigger")
-            .with_hint("add a [trigger] table with `watch = true` or `cron` to a job"));
-    }
-    let armed: Vec<String> =
-        jobs.iter().map(|job| format!("{} ({})", job.name, job.trigger)).collect();
+#[derive(clap::Args)]
+pub struct Address {
+    /// The address of the HTTP API [default: 127.0.0.1:8484]
+    #[arg(long, value_name = "ADDR", env = "FRESHET_LISTEN")]
+    listen: Option<SocketAddr>,
+}
+
+pub fn serve(project: Project, address: Address, json: bool) -> Result<()> {
     let telemetry = Telemetry::from_env()?;
     let traces = telemetry.clone();
-    let served =
-        daemon::serve(jobs, project.state.clone(), project.daemon(), move |event| match event {
-            Event::Ready => text::say(stamped(&format!("ready: {}", armed.join(", ")))),
-            Event::Stopping => text::say(stamped("stopping")),
-            Event::Trouble { job, error } => text::say(stamped(&format!("{job}: {error}"))),
-            Event::Ran(report) => {
-                traces.send(report);
-                let _ = text::show(report, json, lines);
-                if let Some(error) = report.error.clone() {
-                    text::say(error.with_summary(format!("job `{}` failed", report.job)));
-                }
+    let served = daemon::serve(project, address.listen, move |event| match event {
+        Event::Ran(report) => {
+            traces.send(report);
+            let _ = text::show(report, json, lines);
+            if let Some(error) =
+                report.error.clone().filter(|_| !json && report.status == RunStatus::Failed)
+            {
+                text::say(error.with_summary(format!("job `{}` failed", report.job)));
             }
-        });
+        }
+        Event::News(news) if json => {
+            text::say(json!({"time": now(), "level": "info", "message": news}))
+        }
+        Event::Trouble(error) if json => log_error(error),
+        Event::News(news) => text::say(format!("{} {news}", now())),
+        Event::Trouble(error) => text::say(format!("{} {error}", now())),
+    });
     super::run::flush(&telemetry);
     served
 }
 
+pub fn log_error(error: &Error) {
+    let message = error.summary.as_ref().unwrap_or(&error.cause);
+    text::say(json!({"time": now(), "level": "error", "message": message, "error": error}));
+}
+
 fn lines(report: &Report) -> String {
     let lines = receipt::remarks(report).chain([receipt::summary(report)]);
-    let lines = lines.map(|line| stamped(&format!("{} ({}): {line}", report.job, report.trigger)));
+    let lines = lines.map(|line| format!("{} {} ({}): {line}", now(), report.job, report.trigger));
     lines.collect::<Vec<_>>().join("\n")
 }
 
-fn stamped(line: &str) -> String {
-    format!("{} {line}", Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true))
+fn now() -> String {
+    Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true)
+}
+
+pub fn health(project: &Project, address: Address, json: bool) -> Result<()> {
+    daemon::check_health(address.listen.or(project.daemon().listen))?;
+    text::show(&json!({"status": "ok"}), json, |_| "ok".to_owned())
+}
+
+pub fn pause(project: &Project, job: &str, is_paused: bool, json: bool) -> Result<()> {
+    // Its file may be the very thing that is broken.
+    project.require_job(job)?;
+    State::open(&project.state)?.set_paused(job, is_paused)?;
+    text::show(&json!({"job": job, "is_paused": is_paused}), json, |_| match is_paused {
+        true => format!("Paused `{job}`. A run that is under way goes on to its end"),
+        false => format!("Resumed `{job}`"),
+    })
 }

@@ -21,6 +21,7 @@ pub fn names(project: &Project, job: Option<String>) -> Result<Vec<String>> {
 struct JobStatus {
     job: String,
     trigger: String,
+    is_paused: bool,
     next_tick: Option<DateTime<Utc>>,
     last_package: Option<PackageRow>,
     /// Root tables that were given up on, each with its package.
@@ -32,6 +33,7 @@ struct JobStatus {
 pub fn status(project: &Project, job: Option<String>, json: bool) -> Result<()> {
     let run_count = if job.is_some() { RECENT_RUNS } else { 1 };
     let state = State::open_if_present(&project.state)?;
+    let records = state.as_ref().map(State::jobs).transpose()?.unwrap_or_default();
     let mut statuses = Vec::new();
     for name in names(project, job)? {
         let job = project.job(&name)?;
@@ -39,10 +41,22 @@ pub fn status(project: &Project, job: Option<String>, json: bool) -> Result<()> 
         if let Some(state) = &state {
             let pipeline = state.pipeline(&job.name, &job.destination.dataset_location().url())?;
             (last_package, failed) = (pipeline.last_sealed()?, pipeline.failures()?);
-            runs = state.recent_runs(&job.name, run_count)?;
+            runs = state.recent_runs(Some(&job.name), run_count)?;
         }
-        let (trigger, next_tick) = (job.trigger.to_string(), job.trigger.next_tick(Utc::now()));
-        statuses.push(JobStatus { job: job.name, trigger, next_tick, last_package, failed, runs });
+        let (trigger, next_tick) = (
+            job.trigger.to_string(),
+            job.trigger.schedule().and_then(|schedule| schedule.next(Utc::now())),
+        );
+        let is_paused = records.get(&job.name).is_some_and(|record| record.is_paused);
+        statuses.push(JobStatus {
+            job: job.name,
+            trigger,
+            is_paused,
+            next_tick,
+            last_package,
+            failed,
+            runs,
+        });
     }
     text::show(&statuses, json, |statuses| describe_statuses(statuses))
 }
@@ -50,7 +64,7 @@ pub fn status(project: &Project, job: Option<String>, json: bool) -> Result<()> 
 fn describe_statuses(statuses: &[JobStatus]) -> String {
     let (mut rows, mut footer) =
         (text::heading(&["job", "trigger", "started", "result"]), String::new());
-    for JobStatus { job, trigger, next_tick, last_package, failed, runs } in statuses {
+    for JobStatus { job, trigger, is_paused, next_tick, last_package, failed, runs } in statuses {
         rows.extend(runs.iter().map(|run| {
             vec![
                 job.clone(),
@@ -72,7 +86,10 @@ fn describe_statuses(statuses: &[JobStatus]) -> String {
             .is_some_and(|(run, last)| run.stuck.is_some_and(|stuck| stuck < last.subject));
         let hint = error.and_then(|error| error.hint.as_ref()).filter(|_| !is_dealt_with);
         let pending = last_package.as_ref().filter(|package| package.status == Status::Sealed);
-        footer.extend(next_tick.map(|tick| format!("\n{job}: next cron tick at {}", time(tick))));
+        footer.extend(match is_paused {
+            true => Some(format!("\n{job}: paused; `freshet resume {job}` lets it go on")),
+            false => next_tick.map(|tick| format!("\n{job}: next tick at {}", time(tick))),
+        });
         footer.extend(pending.map(
             |package| match error.and_then(|error| error.outcome.as_ref()) {
                 Some(outcome) => format!("\n{job}: {outcome}"),

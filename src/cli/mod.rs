@@ -42,8 +42,14 @@ enum Command {
     Run(run::Arguments),
     /// Load files without a job file
     Load(load::Arguments),
-    /// Run jobs when their cron or watch triggers fire
-    Daemon,
+    /// Run jobs when their triggers fire
+    Daemon(daemon::Address),
+    /// Ask a running daemon whether it is well
+    Health(daemon::Address),
+    /// Keep the daemon from starting a job
+    Pause { job: String },
+    /// Let the daemon start a paused job again
+    Resume { job: String },
     /// Start a project with an example job
     Init {
         /// The folder to make it in [default: the project folder]
@@ -82,10 +88,16 @@ pub fn main() -> ExitCode {
     if !cfg!(debug_assertions) {
         std::panic::set_hook(Box::new(|_| {}));
     }
-    match guarded(|| execute(Arguments::parse())) {
+    let arguments = Arguments::parse();
+    let logs_json = arguments.json && matches!(arguments.command, Command::Daemon(_));
+    match guarded(|| execute(arguments)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            text::say(&error);
+            if logs_json {
+                daemon::log_error(&error)
+            } else {
+                text::say(&error)
+            }
             ExitCode::from(if error.kind == Kind::Usage { 2 } else { 1 })
         }
     }
@@ -98,7 +110,10 @@ fn execute(Arguments { project, state, json, command }: Arguments) -> Result<()>
         Command::Load(arguments) => load::files(&open()?, arguments, json),
         Command::Packages(command) => recovery::packages(&open()?, command, json),
         Command::State(command) => recovery::state(&open()?, command, json),
-        Command::Daemon => daemon::serve(&open()?, json),
+        Command::Daemon(address) => daemon::serve(open()?, address, json),
+        Command::Health(address) => daemon::health(&open()?, address, json),
+        Command::Pause { job } => daemon::pause(&open()?, &job, true, json),
+        Command::Resume { job } => daemon::pause(&open()?, &job, false, json),
         Command::Init { folder } => {
             init::project(&folder.map_or(project.clone(), |folder| project.join(folder)), json)
         }

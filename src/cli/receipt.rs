@@ -2,11 +2,11 @@
 
 use indicatif::{DecimalBytes, HumanCount};
 
-use super::text::{count, heading, table};
+use super::text::{count, heading, table, time};
 use crate::destination::{Tally, Upkept};
-use crate::job::WriteDisposition;
+use crate::job::{Ticks, WriteDisposition};
 use crate::normalize::LeftOut;
-use crate::run::{Report, RunStatus, TableReport};
+use crate::run::{Cause, Report, RunStatus, TableReport};
 
 const COLUMNS_NAMED: usize = 5;
 
@@ -64,7 +64,18 @@ pub fn receipt(report: &Report) -> String {
 }
 
 pub fn remarks(report: &Report) -> impl Iterator<Item = String> {
-    let notes = report.notes.iter().map(|note| format!("note: {note}"));
+    let is_late = |ticks: &Ticks| ticks.count > 1 || report.trigger == Cause::CatchUp;
+    let ticks = report.ticks.filter(|ticks| is_late(ticks) && report.status != RunStatus::Missed);
+    let ticks = ticks.map(|ticks| {
+        format!("stands for {} since {}", count(ticks.count as u64, "tick"), time(ticks.first))
+    });
+    let disposed = (report.files_disposed > 0)
+        .then(|| format!("took away {}", count(report.files_disposed as u64, "loaded file")));
+    let notes = ticks
+        .into_iter()
+        .chain(report.notes.clone())
+        .chain(disposed)
+        .map(|note| format!("note: {note}"));
     notes.chain(report.upkeep.iter().map(upkeep)).chain(publication(
         &report.shortcuts,
         report.refreshed_sql,
@@ -113,6 +124,13 @@ pub fn summary(report: &Report) -> String {
     let bytes = DecimalBytes(report.resources.iter().map(|resource| resource.bytes).sum());
     let (rows, tables) = (count(report.rows(), "row"), count(report.tables.len() as u64, "table"));
     match (report.status, &report.error) {
+        (RunStatus::Stopped, Some(error)) => format!("Stopped: {}", error.cause),
+        (RunStatus::Missed, _) => report
+            .ticks
+            .map(|ticks| {
+                format!("Missed {} since {}", count(ticks.count as u64, "tick"), time(ticks.first))
+            })
+            .unwrap_or_default(),
         (_, Some(error)) => format!("Failed: {}", error.cause),
         (RunStatus::UpToDate, _) => "Nothing new to load".to_owned(),
         (RunStatus::DryRun, _) => {

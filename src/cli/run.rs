@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::{receipt, text};
 use crate::error::Result;
 use crate::job::{Job, Project};
-use crate::normalize::Progress;
+use crate::progress::Progress;
 use crate::run::{self, Options};
 use crate::telemetry::Telemetry;
 

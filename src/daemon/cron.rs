@@ -1,25 +1,42 @@
-//! The cron trigger. The scheduler only fires timers, since its own cron ignores daylight saving.
+//! Wakes the supervisor for the next tick of any job. The scheduler only fires timers, since its
+//! own cron ignores daylight saving.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio_cron_scheduler::{Job, JobScheduler};
 
-use super::Runner;
+use super::Mailbox;
 use crate::error::Result;
-use crate::run::Cause;
+use crate::storage::runtime;
 
 /// Timers stand still while a machine sleeps, so the clock is read again this often.
 const LONGEST_TIMER: Duration = Duration::from_secs(60);
 
-pub async fn tick(runner: Arc<Runner>, scheduler: JobScheduler) {
-    while let Some(due) = runner.job.trigger.next_tick(Utc::now()) {
-        match wait_until(due, &scheduler).await {
-            Ok(()) => runner.request(Cause::Cron),
-            Err(error) => return runner.report_trouble(error.at("the cron trigger has stopped")),
-        }
+pub struct Alarm(watch::Sender<Option<DateTime<Utc>>>);
+
+impl Alarm {
+    pub fn start(mailbox: Mailbox) -> Result<Self> {
+        let (sender, mut times) = watch::channel(None);
+        let scheduler = runtime()?.block_on(JobScheduler::new())?;
+        runtime()?.block_on(scheduler.start())?;
+        runtime()?.spawn(async move {
+            while times.changed().await.is_ok() {
+                let Some(due) = *times.borrow_and_update() else { continue };
+                tokio::select! {
+                    // If a timer fails, the supervisor still looks at the clock once a second.
+                    _ = wait_until(due, &scheduler) => mailbox.post(|_| {}),
+                    _ = times.changed() => times.mark_changed(),
+                }
+            }
+        });
+        Ok(Self(sender))
+    }
+
+    pub fn set(&self, due: Option<DateTime<Utc>>) {
+        self.0.send_if_modified(|old| std::mem::replace(old, due) != due);
     }
 }
 

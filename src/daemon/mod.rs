@@ -1,158 +1,87 @@
 //! Runs jobs when their triggers fire, until a signal stops it. Start at [`serve`].
 //!
-//! A job never overlaps itself: triggers that fire during its run become one more run.
+//! One thread, the [`Supervisor`], makes every decision. Runs, scans, watchers and the HTTP server
+//! only send it messages, so that none of them can hold up another.
 
+mod api;
 mod cron;
+mod entry;
+mod health;
+mod reload;
+mod runs;
+mod supervisor;
 mod watch;
+mod webhook;
 
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::net::SocketAddr;
+use std::sync::mpsc::{self, Sender};
 
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, Semaphore};
-use tokio::task::JoinSet;
-use tokio_cron_scheduler::JobScheduler;
 
-use crate::error::{Error, Kind, Result};
-use crate::job::{DaemonSettings, Job};
-use crate::normalize::Progress;
-use crate::run::{self, Cause, Options, Report};
-use crate::source::PlanOptions;
+pub use api::check_health;
+
+use crate::error::{Error, Result};
+use crate::job::Project;
+use crate::run::Report;
+use crate::state::State;
+use crate::storage::runtime;
+use supervisor::Supervisor;
 
 pub enum Event<'a> {
-    /// Every trigger is armed.
-    Ready,
     Ran(&'a Report),
-    Trouble {
-        job: &'a str,
-        error: &'a Error,
-    },
-    Stopping,
+    News(&'a str),
+    Trouble(&'a Error),
 }
 
-type Listener = Arc<dyn Fn(Event) + Send + Sync>;
+/// Work for the supervisor's thread.
+type Message = Box<dyn FnOnce(&mut Supervisor) + Send>;
 
-/// One job, and the request that it run.
-struct Runner {
-    job: Job,
-    state: PathBuf,
-    settings: DaemonSettings,
-    listener: Listener,
-    wake: Notify,
-    is_cron_due: AtomicBool,
-    progress: Progress,
+#[derive(Clone)]
+struct Mailbox(Sender<Message>);
+
+impl Mailbox {
+    fn post(&self, message: impl FnOnce(&mut Supervisor) + Send + 'static) {
+        let _ = self.0.send(Box::new(message));
+    }
 }
 
-/// On SIGTERM or SIGINT, runs that are still reading are dropped and sealed ones are finished.
 pub fn serve(
-    jobs: Vec<Job>,
-    state: PathBuf,
-    settings: DaemonSettings,
-    listener: impl Fn(Event) + Send + Sync + 'static,
+    project: Project,
+    listen: Option<SocketAddr>,
+    listener: impl Fn(Event) + 'static,
 ) -> Result<()> {
-    let listener: Listener = Arc::new(listener);
-    crate::storage::runtime()?.block_on(async {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let mut scheduler = JobScheduler::new().await?;
-        let slots = Arc::new(Semaphore::new(settings.max_concurrent_runs.get().into()));
-        let (mut runners, mut triggers, mut runs) = (Vec::new(), JoinSet::new(), JoinSet::new());
-        for job in jobs {
-            let (wake, is_cron_due, progress) = Default::default();
-            let runner = Arc::new(Runner {
-                job,
-                state: state.clone(),
-                settings,
-                listener: listener.clone(),
-                wake,
-                is_cron_due,
-                progress,
-            });
-            triggers.spawn(cron::tick(runner.clone(), scheduler.clone()));
-            triggers.spawn(watch::watch(runner.clone()));
-            runs.spawn(runner.clone().serve(slots.clone()));
-            runners.push(runner);
-        }
-        scheduler.start().await?;
-        listener(Event::Ready);
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        listener(Event::Stopping);
-        triggers.shutdown().await;
-        for runner in &runners {
-            runner.progress.stop.store(true, Ordering::Relaxed);
-            runner.wake.notify_one();
-        }
-        runs.join_all().await;
-        Ok(scheduler.shutdown().await?)
-    })
+    project.job_names()?;
+    let _only_one = State::try_lock(&project.state, ".daemon")?.ok_or_else(|| {
+        Error::system(format!("another daemon is using {}", project.state.display()))
+    })?;
+    let (sender, messages) = mpsc::channel();
+    let mailbox = Mailbox(sender);
+    forward_signals(&mailbox)?;
+    let address = api::start(&project, listen, mailbox.clone())?;
+    let mut supervisor = Supervisor::start(project, mailbox, Box::new(listener))?;
+    let address = address.map_or_else(
+        || format!("no API, because {} is taken", api::DEFAULT_ADDRESS),
+        |address| format!("listening on http://{address}"),
+    );
+    supervisor.say(&format!("ready with {} job(s), {address}", supervisor.entries.len()));
+    supervisor.serve(&messages);
+    Ok(())
 }
 
-impl Runner {
-    fn request(&self, cause: Cause) {
-        self.is_cron_due.fetch_or(cause == Cause::Cron, Ordering::Relaxed);
-        self.wake.notify_one();
-    }
-
-    fn report_trouble(&self, error: Error) {
-        (self.listener)(Event::Trouble { job: &self.job.name, error: &error });
-    }
-
-    async fn serve(self: Arc<Self>, slots: Arc<Semaphore>) {
-        let mut is_first = true;
-        loop {
-            self.wake.notified().await;
-            let slot = slots.acquire().await;
-            if self.progress.check_stop().is_err() {
-                return;
+fn forward_signals(mailbox: &Mailbox) -> Result<()> {
+    let _inside = runtime()?.enter();
+    let actions: [(_, fn(&mut Supervisor)); 3] = [
+        (SignalKind::terminate(), Supervisor::stop),
+        (SignalKind::interrupt(), Supervisor::stop),
+        (SignalKind::hangup(), Supervisor::reload_all),
+    ];
+    for (kind, action) in actions {
+        let (mut signals, mailbox) = (signal(kind)?, mailbox.clone());
+        tokio::spawn(async move {
+            while signals.recv().await.is_some() {
+                mailbox.post(action);
             }
-            let runner = self.clone();
-            let ran = tokio::task::spawn_blocking(move || runner.run_once()).await;
-            drop(slot);
-            let Ok(report) = ran.map_err(|error| self.report_trouble(error.into())) else {
-                continue;
-            };
-            // A bad file fails every scan, and is reported once after each start.
-            let is_repeat = !std::mem::take(&mut is_first) && report.is_repeat;
-            let was_stopped =
-                report.error.as_ref().is_some_and(|error| error.kind == Kind::Stopped);
-            if report.is_news() && !is_repeat && !was_stopped {
-                (self.listener)(Event::Ran(&report));
-            }
-            if report.is_waiting {
-                let runner = self.clone();
-                tokio::spawn(async move {
-                    tokio::time::sleep(runner.settle()).await;
-                    runner.request(Cause::Watch);
-                });
-            }
-        }
+        });
     }
-
-    fn settle(&self) -> Duration {
-        Duration::from_secs(self.settings.settle_seconds.into())
-    }
-
-    fn run_once(&self) -> Report {
-        let cause = if self.is_cron_due.swap(false, Ordering::Relaxed) {
-            Cause::Cron
-        } else {
-            Cause::Watch
-        };
-        let plan = PlanOptions {
-            settle: self.settle(),
-            only_if_changed: cause == Cause::Watch,
-            inherited: None,
-        };
-        run::run(
-            &self.job,
-            &self.state,
-            &Options { cause, plan, ..Options::default() },
-            &self.progress,
-        )
-    }
+    Ok(())
 }

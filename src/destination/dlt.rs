@@ -12,59 +12,69 @@ use crate::storage::Storage;
 pub(super) const LOADS: &str = "_dlt_loads";
 
 /// What dlt knows of one root table.
-#[derive(Default)]
 pub struct DltTable {
-    /// The ids of its completed loads, which are Unix times. The oldest comes first.
+    /// The ids of its completed loads, which are Unix times.
     pub loads: Vec<String>,
+    pub write_disposition: String,
+    pub primary_key: Vec<String>,
+    pub json_columns: Vec<String>,
     /// Each cursor path with its last value.
     pub cursors: Vec<(String, String)>,
     /// The time of the newest file that it read, and how many files had that time.
     pub newest_file: Option<(String, usize)>,
-    pub json_columns: Vec<String>,
+    /// Several pipelines or sources have written to it, so no one cursor speaks for it.
+    pub is_shared: bool,
 }
 
 impl DltTable {
     pub(super) fn read(dataset: &Storage, table: &str) -> Result<Option<Self>> {
-        let schemas = newest_files(dataset, "_dlt_version", |file| {
+        let mut schemas = newest_files(dataset, "_dlt_version", |file| {
             Ok(file["schema"].as_str().unwrap_or("null").parse()?)
         })?;
-        let Some(schema) = schemas.iter().rfind(|schema| schema["tables"][table].is_object())
-        else {
-            return Ok(None);
-        };
+        schemas.retain(|schema| schema["tables"][table].is_object());
+        let Some(schema) = schemas.last() else { return Ok(None) };
         let (source, declared) =
             (schema["name"].as_str().unwrap_or_default(), &schema["tables"][table]);
+        let mut states = newest_files(dataset, "_dlt_pipeline_state", decode_state)?;
+        states.retain(|state| state["sources"][source].is_object());
         let resource = declared["resource"].as_str().unwrap_or(table);
-        let states = newest_files(dataset, "_dlt_pipeline_state", decode_state)?;
-        let mut resources = states
-            .iter()
-            .rev()
-            .flat_map(|state| entries(&state["sources"]))
-            .map(|(_, source)| &source["resources"]);
-        // The files of a resource are listed by another, which is named after it.
-        let lister = format!("filesystem_{resource}");
-        let resources = resources
-            .find(|all| all[resource].is_object() || all[&lister].is_object())
-            .unwrap_or(&Value::Null);
-        let files = &resources[&lister]["incremental"]["modification_date"];
+        let resources =
+            states.last().map_or(&Value::Null, |state| &state["sources"][source]["resources"]);
+        let files = file_cursor(schema, resources, resource);
         let cursor = |(path, cursor): (&String, &Value)| {
             Some((path.clone(), text_of(&cursor["last_value"])?))
         };
-        let is_json = |(_, column): &(_, &Value)| column["data_type"] == "json";
+        let columns_with = |key: &str, value: Value| {
+            let found = entries(&declared["columns"]).filter(|(_, column)| column[key] == value);
+            found.map(|(name, _)| name.clone()).collect()
+        };
         let load_id = |name: &String| {
-            Some(name.strip_prefix(source)?.strip_prefix("__")?.strip_suffix(".jsonl")?.to_owned())
+            let (source, id) = name.strip_suffix(".jsonl")?.rsplit_once("__")?;
+            schemas.iter().any(|schema| schema["name"] == source).then(|| id.to_owned())
         };
         Ok(Some(Self {
             loads: dataset.list(LOADS)?.iter().filter_map(load_id).collect(),
+            write_disposition: text_of(&declared["write_disposition"]).unwrap_or_default(),
+            primary_key: columns_with("primary_key", true.into()),
+            json_columns: columns_with("data_type", "json".into()),
             cursors: entries(&resources[resource]["incremental"]).filter_map(cursor).collect(),
             newest_file: text_of(&files["last_value"])
                 .zip(files["unique_hashes"].as_array().map(Vec::len)),
-            json_columns: entries(&declared["columns"])
-                .filter(is_json)
-                .map(|(name, _)| name.clone())
-                .collect(),
+            is_shared: schemas.len() > 1 || states.len() > 1,
         }))
     }
+}
+
+/// A resource's files are listed by another, which is named after it unless it is the only one.
+fn file_cursor<'a>(schema: &Value, resources: &'a Value, resource: &str) -> &'a Value {
+    let is_alone = entries(&schema["tables"]).all(|(name, table)| {
+        name.starts_with("_dlt") || table["resource"].as_str().is_none_or(|own| own == resource)
+    });
+    let lister = match &resources[format!("filesystem_{resource}")] {
+        Value::Null if is_alone => &resources["filesystem"],
+        named => named,
+    };
+    &lister["incremental"]["modification_date"]
 }
 
 fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {

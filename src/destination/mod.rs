@@ -49,6 +49,9 @@ pub trait Destination {
     /// The table as it is now, seen from `job`.
     fn table(&self, name: &str, job: &str) -> Result<Option<StoredTable>>;
 
+    /// Refuses a new table in a folder that holds data, which vacuum would take for leftovers.
+    fn check_vacant(&self, table: &str) -> Result<()>;
+
     /// Prepares for the uploads of a package that is not sealed yet.
     fn reserve(&self, package: &Package) -> Result<()>;
 

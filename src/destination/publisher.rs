@@ -1,6 +1,6 @@
 //! What makes a dataset's tables show in a Fabric lakehouse.
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::fabric::Lakehouse;
 use crate::job::DestinationConfig;
 use crate::storage::Storage;
@@ -36,17 +36,14 @@ impl Publisher {
         Ok(was_missing.then(|| format!("{folder}/{table}")))
     }
 
-    /// Fails if the endpoint cannot read one of these tables.
-    pub fn refresh_sql(&self, tables: &[&str]) -> Result<()> {
-        let is_ours = |name: &str| {
+    /// Gives each table of our schema that the endpoint cannot read, with the reason.
+    pub fn refresh_sql(&self) -> Result<Vec<(String, String)>> {
+        let bare = |(name, reason): (String, String)| {
             let bare =
                 name.strip_prefix(&format!("{}.", self.schema)).or(name.strip_prefix("dbo."));
-            tables.contains(&bare.unwrap_or(name))
+            (bare.unwrap_or(&name).to_owned(), reason)
         };
-        match self.lakehouse.refresh_sql()?.into_iter().find(|(name, _)| is_ours(name)) {
-            Some((name, reason)) => Err(Error::system(reason).at(name)),
-            None => Ok(()),
-        }
+        Ok(self.lakehouse.refresh_sql()?.into_iter().map(bare).collect())
     }
 
     pub fn check_sql(&self) -> Result<()> {

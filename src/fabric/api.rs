@@ -52,12 +52,12 @@ impl Api<'_> {
         Err(Error::system(format!("the list of {} does not end", path.join("/"))))
     }
 
-    /// Waits for the result. None if Fabric is still at work after two minutes.
-    pub fn operate(&self, path: &[&str], body: &Value) -> Result<Option<Value>> {
+    /// Waits for the result.
+    pub fn operate(&self, path: &[&str], body: &Value) -> Result<Value> {
         let (mut response, started) = (self.send(&self.url(path)?, Some(body))?, Instant::now());
         let id = response.headers().get("x-ms-operation-id").and_then(|id| id.to_str().ok());
         let Some(id) = id.filter(|_| response.status() == 202).map(str::to_owned) else {
-            return json(response).map(Some);
+            return json(response);
         };
         let mut pause = http::retry_after(&response);
         while started.elapsed() < LONGEST_OPERATION {
@@ -68,12 +68,12 @@ impl Api<'_> {
             pause = http::retry_after(&response);
             let state = json(response)?;
             match state["status"].as_str() {
-                Some("Succeeded") => return self.get(&["operations", &id, "result"]).map(Some),
+                Some("Succeeded") => return self.get(&["operations", &id, "result"]),
                 Some("Failed") => return Err(Error::system(failure(&state))),
                 _ => {}
             }
         }
-        Ok(None)
+        Err(Error::system("Fabric is still at work after two minutes"))
     }
 }
 

@@ -105,7 +105,7 @@ impl Lakehouse {
             &self.sql_endpoint()?,
             "refreshMetadata",
         ];
-        let result = Api(&self.0).operate(&path, &json!({}))?.unwrap_or_default();
+        let result = Api(&self.0).operate(&path, &json!({}))?;
         let failed = result["value"]
             .as_array()
             .into_iter()

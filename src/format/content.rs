@@ -19,6 +19,8 @@ pub struct Digest {
     pub hash: String,
     pub ends_mid_line: bool,
     pub first_record: Option<u64>,
+    /// Some of the file was skipped or set aside, not loaded.
+    pub is_passed_over: bool,
 }
 
 /// A reader that digests what passes through it.
@@ -54,7 +56,7 @@ impl Content {
 
     pub fn digest(&self) -> Digest {
         let hash = format!("{:032x}", self.hasher.digest128());
-        Digest { length: self.length, hash, ends_mid_line: self.ends_mid_line, first_record: None }
+        Digest { length: self.length, hash, ends_mid_line: self.ends_mid_line, ..Digest::default() }
     }
 
     pub(super) fn line_at(self, offset: u64) -> io::Result<u64> {

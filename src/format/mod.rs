@@ -36,6 +36,8 @@ pub struct Input {
     pub size: u64,
     /// How much of its content an earlier run loaded.
     pub loaded: u64,
+    /// dlt may have read it.
+    pub predates_takeover: bool,
 }
 
 pub struct Chunk {

@@ -3,11 +3,15 @@
 mod choice;
 mod hint;
 mod incremental;
+mod intake;
 mod place;
 mod project;
 mod resource;
+mod schedule;
+mod settings;
 mod toml_file;
 mod trigger;
+mod units;
 mod write;
 
 use std::path::{Path, PathBuf};
@@ -15,13 +19,17 @@ use std::path::{Path, PathBuf};
 pub use choice::Take;
 pub use hint::Hint;
 pub use incremental::{Edge, Incremental, OnMissing};
+pub use intake::{AfterLoad, Intake};
 pub use place::{DestinationConfig, SqlRefresh};
-pub use project::{DaemonSettings, Project};
+pub use project::Project;
 pub use resource::{
     Format, OnBadFile, OnChangedFile, Resource, ResourceKeys, Snapshot, glob_matcher,
 };
+pub use schedule::{Schedule, Ticks};
+pub use settings::DaemonSettings;
 pub use toml_file::Names;
-pub use trigger::Trigger;
+pub use trigger::{Trigger, check_chain};
+pub use units::{Size, Span};
 pub use write::{WriteDisposition, WriteRules};
 
 use crate::error::{Error, Result};
@@ -60,7 +68,21 @@ impl Job {
     /// The folders that freshet writes to, which are never input even if they lie in the source.
     pub fn own_folders(&self, state: &Path) -> Vec<PathBuf> {
         let dataset = self.destination.dataset_location();
-        [state].into_iter().chain(dataset.as_local()).map(Path::to_owned).collect()
+        let source =
+            if let SourceConfig::Folder(source) = &self.source { source.as_local() } else { None };
+        let archives =
+            self.archives().filter_map(|folder| Some(place::absolute(source?, folder.as_ref())));
+        [state].into_iter().chain(dataset.as_local()).map(Path::to_owned).chain(archives).collect()
+    }
+
+    /// The folders that loaded files are moved to, from the source's own.
+    pub fn archives(&self) -> impl Iterator<Item = &str> {
+        self.resources.iter().filter_map(|resource| match &resource.intake.after_load {
+            AfterLoad::MoveTo(folder) => {
+                Some(folder.trim_start_matches("./").trim_end_matches('/'))
+            }
+            _ => None,
+        })
     }
 
     /// For a dataset whose names dlt chose. A resource that sets `naming` keeps its own.

@@ -127,9 +127,11 @@ impl DestinationKeys {
         }
         let root =
             locate(&url, Access { account, region, endpoint, api_endpoint }, credentials, project)?;
-        if root.as_onelake().is_some_and(|cloud| cloud.item().1.starts_with("Tables/")) {
+        if let Some(below) =
+            root.as_onelake().and_then(|cloud| cloud.item().1.strip_prefix("Tables/"))
+        {
             return Err(Error::usage("Fabric would not find tables that deep under Tables/")
-                .with_hint("end the `url` with Tables; the `dataset` becomes the schema"));
+                .with_hint(format!("end the `url` with Tables, and set schema = {below:?}")));
         }
         Ok(DestinationConfig {
             root,

@@ -1,7 +1,6 @@
 //! A project folder: `jobs/*.toml`, an optional `freshet.toml`, and the state folder.
 
 use std::collections::BTreeMap;
-use std::num::{NonZeroU16, NonZeroU32};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -9,7 +8,10 @@ use toml::de::{DeTable, DeValue};
 
 use super::place::{DestinationKeys, SourceKeys, absolute};
 use super::toml_file::{self, WordOr};
-use super::{DestinationConfig, Job, Resource, ResourceKeys, Trigger, check_name};
+use super::{
+    DaemonSettings, DestinationConfig, Job, Resource, ResourceKeys, Trigger, check_chain,
+    check_name,
+};
 use crate::error::{At, Error, Result};
 
 const SETTINGS_FILE: &str = "freshet.toml";
@@ -27,24 +29,6 @@ struct Settings {
     daemon: DaemonSettings,
     sources: BTreeMap<String, SourceKeys>,
     destinations: BTreeMap<String, DestinationKeys>,
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct DaemonSettings {
-    pub rescan_seconds: NonZeroU32,
-    pub settle_seconds: u32,
-    pub max_concurrent_runs: NonZeroU16,
-}
-
-impl Default for DaemonSettings {
-    fn default() -> Self {
-        Self {
-            rescan_seconds: const { NonZeroU32::new(30).unwrap() },
-            settle_seconds: 1,
-            max_concurrent_runs: const { NonZeroU16::new(4).unwrap() },
-        }
-    }
 }
 
 #[derive(Deserialize)]
@@ -72,8 +56,8 @@ impl Project {
         Ok(Self { root, state, settings })
     }
 
-    pub fn daemon(&self) -> DaemonSettings {
-        self.settings.daemon
+    pub fn daemon(&self) -> &DaemonSettings {
+        &self.settings.daemon
     }
 
     pub fn job_names(&self) -> Result<Vec<String>> {
@@ -95,18 +79,50 @@ impl Project {
     pub fn job(&self, name: &str) -> Result<Job> {
         let name = name.strip_prefix("jobs/").unwrap_or(name);
         let name = name.strip_suffix(".toml").unwrap_or(name);
-        let names = self.job_names()?;
-        if !names.iter().any(|known| known == name) {
-            let hint = format!("the jobs in this project are: {}", names.join(", "));
-            return Err(Error::usage(format!("there is no jobs/{name}.toml")).with_hint(hint));
-        }
+        self.require_job(name)?;
         let file = format!("jobs/{name}.toml");
         let keys = toml_file::read(&self.root, &file, apply_resource_defaults)?;
         self.validate(name, keys).at(file)
     }
 
+    pub fn require_job(&self, name: &str) -> Result<()> {
+        if !name.contains('/') && self.job_file(name).is_file() {
+            return Ok(());
+        }
+        let hint = format!("the jobs in this project are: {}", self.job_names()?.join(", "));
+        Err(Error::usage(format!("there is no jobs/{name}.toml")).with_hint(hint))
+    }
+
+    pub fn job_file(&self, name: &str) -> PathBuf {
+        self.root.join(format!("jobs/{name}.toml"))
+    }
+
+    pub fn settings_file(&self) -> PathBuf {
+        self.root.join(SETTINGS_FILE)
+    }
+
+    /// It reads that key alone, so another job's faults and secrets do not come into it.
+    fn jobs_before(&self, name: &str) -> Vec<String> {
+        let read = || {
+            let job: toml::Table =
+                std::fs::read_to_string(self.job_file(name)).ok()?.parse().ok()?;
+            job.get("trigger")?.get("after")?.clone().try_into::<super::Names>().ok()
+        };
+        read().unwrap_or_default().0
+    }
+
     fn validate(&self, name: &str, keys: JobKeys) -> Result<Job> {
         check_name("job", name)?;
+        keys.trigger.validate()?;
+        keys.trigger
+            .after
+            .0
+            .iter()
+            .try_for_each(|earlier| self.require_job(earlier))
+            .at("`after`")?;
+        check_chain(name, |job| {
+            if job == name { keys.trigger.after.0.clone() } else { self.jobs_before(job) }
+        })?;
         let source = shared("sources", keys.source, &self.settings.sources)?;
         let source = source.validate(&self.root).at("source")?;
         let destination = shared("destinations", keys.destination, &self.settings.destinations)?;

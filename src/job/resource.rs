@@ -1,6 +1,7 @@
 //! A resource: which records make a root table, and by which rules.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use super::choice::Choice;
 use super::hint::HintKeys;
 use super::toml_file::{Names, SwitchOr, WordOr};
 use super::write::Stamps;
-use super::{Hint, Incremental, WriteDisposition, WriteRules};
+use super::{AfterLoad, Hint, Incremental, Intake, Size, Span, WriteDisposition, WriteRules};
 use crate::error::{At, Error, Result};
 use crate::schema::{BOOKKEEPING, Contract, Mode, Naming};
 
@@ -41,6 +42,7 @@ pub struct Resource {
     pub is_native: bool,
     pub hints: Vec<Hint>,
     pub contract: Contract,
+    pub intake: Intake,
     /// Its name and keys in the job file.
     declared: Arc<(String, ResourceKeys)>,
 }
@@ -83,6 +85,12 @@ pub struct ResourceKeys {
     pub exclude: Names,
     pub rename: BTreeMap<String, String>,
     pub column_order: Names,
+    pub settle: Option<Span>,
+    pub follow: bool,
+    pub marker: Option<String>,
+    pub after_load: AfterLoad,
+    pub max_files_per_run: Option<NonZeroUsize>,
+    pub max_bytes_per_run: Option<Size>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, clap::ValueEnum)]
@@ -187,6 +195,7 @@ impl Resource {
         }
         Ok(Self {
             declared,
+            intake: Intake::new(&keys, &write)?,
             table,
             matcher: glob_matcher(&glob)?,
             glob,
@@ -231,6 +240,11 @@ impl Resource {
     pub fn internal(table: &str, hints: Vec<Hint>) -> Result<Self> {
         let keys = ResourceKeys { glob: Some(String::new()), ..ResourceKeys::default() };
         Ok(Self { table: table.to_owned(), hints, ..Self::new("internal", keys)? })
+    }
+
+    /// Whether a file at this path in the source is input.
+    pub fn takes(&self, path: &str) -> bool {
+        self.matcher.is_match(path) && !self.intake.is_marker(path)
     }
 
     /// Whether freshet fills the column of this name itself.

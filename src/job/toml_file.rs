@@ -88,6 +88,15 @@ impl TomlFile<'_> {
         for (value, written) in self.substituted.iter().filter(|(value, _)| !value.is_empty()) {
             message = message.replace(&format!("{value:?}"), written).replace(value, written);
         }
+        // The value may be a secret that was typed in: invalid type: string "x", expected a table
+        if let Some((found, wanted)) =
+            message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected"))
+        {
+            message = format!(
+                "invalid type: {}, expected{wanted}",
+                found.split(['"', '`']).next().unwrap_or_default().trim()
+            );
+        }
         let offset = error.span().map_or(0, |span| span.start);
         // serde says: unknown field `x`, expected one of `a`, `b`
         let words: Vec<&str> = message.split('`').skip(1).step_by(2).collect();

@@ -1,55 +1,116 @@
-use chrono::{DateTime, Utc};
+//! The `[trigger]` table: when the daemon runs a job, and how patient it is with it.
+
+use std::time::Duration;
+
+use chrono::Utc;
 use chrono_tz::Tz;
 use croner::Cron;
 use croner::parser::{CronParser, Seconds};
 use serde::{Deserialize, Deserializer, de};
 
-#[derive(Debug, Clone, Default, Deserialize)]
+use super::{Names, Schedule, Span};
+use crate::error::{Error, Result};
+
+#[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Trigger {
     #[serde(deserialize_with = "cron")]
-    cron: Option<Cron>,
+    cron: Option<Box<Cron>>,
+    every: Option<Span>,
     #[serde(deserialize_with = "timezone")]
-    timezone: Option<Tz>,
+    timezone: Tz,
+    pub catch_up: bool,
     pub watch: bool,
+    pub after: Names,
+    pub timeout: Span,
+    pub retries: u32,
+    pub retry_delay: Span,
+    pub expect_every: Option<Span>,
 }
 
-impl Trigger {
-    pub fn is_manual(&self) -> bool {
-        self.cron.is_none() && !self.watch
-    }
-
-    pub fn next_tick(&self, after: DateTime<Utc>) -> Option<DateTime<Utc>> {
-        let after = after.with_timezone(&self.timezone.unwrap_or(Tz::UTC));
-        Some(self.cron.as_ref()?.find_next_occurrence(&after, false).ok()?.to_utc())
-    }
-}
-
-impl std::fmt::Display for Trigger {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match (&self.cron, self.watch) {
-            (Some(cron), true) => write!(f, "cron {}, watch", cron.as_str()),
-            (Some(cron), false) => write!(f, "cron {}", cron.as_str()),
-            (None, true) => f.write_str("watch"),
-            (None, false) => f.write_str("manual"),
+impl Default for Trigger {
+    fn default() -> Self {
+        Self {
+            cron: None,
+            every: None,
+            timezone: Tz::UTC,
+            catch_up: true,
+            watch: false,
+            after: Names::default(),
+            timeout: Span(Duration::from_secs(12 * 3600)),
+            retries: 3,
+            retry_delay: Span(Duration::from_secs(10)),
+            expect_every: None,
         }
     }
 }
 
-fn cron<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Cron>, D::Error> {
+impl Trigger {
+    pub(super) fn validate(&self) -> Result<()> {
+        let problem = match self.every {
+            Some(_) if self.cron.is_some() => "give `cron` or `every`, not both",
+            Some(Span(step)) if step.is_zero() || step.subsec_nanos() > 0 => {
+                "`every` takes whole seconds"
+            }
+            _ if self.timeout.0.is_zero() => "`timeout` cannot be zero",
+            _ => return Ok(()),
+        };
+        Err(Error::usage(problem))
+    }
+
+    pub fn schedule(&self) -> Option<Schedule> {
+        let cron = self.cron.clone().map(|cron| Schedule::Cron(cron, self.timezone));
+        cron.or(self.every.map(|step| Schedule::Every(step.0, self.timezone)))
+    }
+}
+
+/// Refuses a job that would set itself off. `after` gives the jobs that one follows.
+pub fn check_chain(job: &str, after: impl Fn(&str) -> Vec<String>) -> Result<()> {
+    let (mut paths, mut seen) = (vec![vec![job.to_owned()]], std::collections::HashSet::new());
+    while let Some(path) = paths.pop() {
+        for earlier in path.last().map(|last| after(last)).unwrap_or_default() {
+            if earlier == job {
+                return Err(Error::usage(format!(
+                    "`after` makes a cycle: {} after {job}",
+                    path.join(" after ")
+                )));
+            }
+            paths.extend(
+                seen.insert(earlier.clone()).then(|| [path.clone(), vec![earlier]].concat()),
+            );
+        }
+    }
+    Ok(())
+}
+
+impl std::fmt::Display for Trigger {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let kinds = [
+            self.schedule().map(|schedule| schedule.to_string()),
+            self.watch.then(|| "watch".to_owned()),
+            (!self.after.0.is_empty()).then(|| format!("after {}", self.after.0.join(" or "))),
+        ];
+        let kinds: Vec<String> = kinds.into_iter().flatten().collect();
+        if kinds.is_empty() { f.write_str("manual") } else { f.write_str(&kinds.join(", ")) }
+    }
+}
+
+fn cron<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<Cron>>, D::Error> {
     let parser = CronParser::builder().seconds(Seconds::Optional).build();
-    let cron = parser.parse(&String::deserialize(deserializer)?).map_err(|error| {
-        de::Error::custom(format!(
-            "not a cron schedule of 5 fields, or 6 with seconds first: {error}"
-        ))
-    })?;
+    let cron = parser
+        .parse(&String::deserialize(deserializer)?.replace("@midnight", "@daily"))
+        .map_err(|error| {
+            de::Error::custom(format!(
+                "not a cron schedule of 5 fields, or 6 with seconds first: {error}"
+            ))
+        })?;
     match cron.find_next_occurrence(&Utc::now(), false) {
-        Ok(_) => Ok(Some(cron)),
+        Ok(_) => Ok(Some(Box::new(cron))),
         Err(_) => Err(de::Error::custom("this cron schedule never comes round")),
     }
 }
 
-fn timezone<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Tz>, D::Error> {
+fn timezone<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Tz, D::Error> {
     let zone = String::deserialize(deserializer)?.parse();
-    zone.map(Some).map_err(|_| de::Error::custom("not a time zone name such as \"Europe/Berlin\""))
+    zone.map_err(|_| de::Error::custom("not a time zone name such as \"Europe/Berlin\""))
 }

@@ -23,6 +23,8 @@ pub struct Gate<'a> {
     limits: Option<(ColumnType, Limits)>,
     /// Of the chunk in hand.
     pub peak: Peak,
+    /// dlt may have read the chunk, and stored its records otherwise than we would.
+    pub is_in_doubt: bool,
 }
 
 struct Limits {
@@ -59,6 +61,7 @@ impl<'a> Gate<'a> {
             slot: Slot::new(keys.cursor_path.clone()),
             limits: None,
             peak: Peak::default(),
+            is_in_doubt: false,
         }
     }
 
@@ -122,6 +125,14 @@ impl<'a> Gate<'a> {
             }
             _ => true,
         };
+        if is_admitted
+            && self.is_in_doubt
+            && against(&limits.start) == Some(Equal)
+            && self.stored.is_some_and(|cursor| cursor.inherited.is_some())
+        {
+            return Err(Error::input("dlt may have loaded this record, which is at its cursor, though no stored row is just like it")
+                .with_hint("set a `primary_key`; or move the file away if dlt has loaded it, and touch it if not"));
+        }
         if is_admitted {
             self.peak
                 .add(point, data_type, self.keys.tracks_ties().then_some(digest).as_slice())

@@ -22,16 +22,17 @@ mod worker;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Result};
 use crate::format::{Chunks, Digest, Input};
 use crate::job::{Resource, WriteRules};
 use crate::package::{Cursor, Package, TableLoad};
+use crate::progress::Progress;
 use crate::schema::{ColumnType, Family, ROW_ID, Table, TableSchema};
 use crate::storage::remove_folder;
 use cursor::Peak;
@@ -54,25 +55,6 @@ impl Default for Tuning {
     fn default() -> Self {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         Self { threads, chunk_bytes: 1 << 20, bytes_per_thread: 4 << 20, spill_bytes: 32 << 20 }
-    }
-}
-
-/// Lets another thread watch the reading of input, and stop it.
-#[derive(Debug, Default)]
-pub struct Progress {
-    pub total_bytes: AtomicU64,
-    pub done_bytes: AtomicU64,
-    /// The run is waiting for another run of its job to end.
-    pub is_queued: AtomicBool,
-    pub stop: AtomicBool,
-}
-
-impl Progress {
-    pub fn check_stop(&self) -> Result<()> {
-        match self.stop.load(Ordering::Relaxed) {
-            true => Err(Error::new(Kind::Stopped, "the run was stopped")),
-            false => Ok(()),
-        }
     }
 }
 

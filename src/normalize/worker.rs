@@ -151,6 +151,9 @@ impl<'t, 'a> Worker<'t, 'a> {
             self.rows.is_strict = false;
             let (parsed, oldest_retyped) = loop {
                 self.rows.reset(&start);
+                if let Some(gate) = &mut self.rows.gate {
+                    gate.is_in_doubt = self.rows.context.task.inputs[chunk.input].predates_takeover;
+                }
                 let parsed = parse(&mut self.rows);
                 match self.rows.unwanted_since {
                     Some(_) if parsed.is_err() => {

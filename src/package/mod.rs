@@ -151,6 +151,12 @@ impl Package {
         format!("part-{:016x}-", xxhash_rust::xxh3::xxh3_64(job.as_bytes()))
     }
 
+    /// Whether some job could have written a file of this name.
+    pub fn is_file_name(name: &str) -> bool {
+        let hash = name.strip_prefix("part-").and_then(|rest| rest.split_once('-'));
+        hash.is_some_and(|(hash, _)| hash.len() == 16 && u64::from_str_radix(hash, 16).is_ok())
+    }
+
     pub fn resource(&self, name: &str) -> Option<&ResourceLoad> {
         self.resources.iter().find(|resource| resource.name == name)
     }

@@ -41,7 +41,8 @@ impl Retry {
             | Kind::Contract
             | Kind::System
             | Kind::DamagedState
-            | Kind::Stopped => Self::Terminal,
+            | Kind::Stopped
+            | Kind::TimedOut => Self::Terminal,
         }
     }
 }
@@ -78,7 +79,7 @@ impl Run<'_> {
 
     /// Gives the error back. If the disk is too full for the record, the error still says so.
     pub(super) fn record_attempt(&mut self, package: &Package, error: Error) -> Error {
-        if error.kind == Kind::Stopped {
+        if matches!(error.kind, Kind::Stopped | Kind::TimedOut) {
             return error;
         }
         let (folder, time) = (self.folder_of(package).join(EXCEPTIONS), Utc::now());

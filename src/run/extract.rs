@@ -5,7 +5,7 @@ use tempfile::TempPath;
 
 use super::checks::check_columns;
 use super::takeover::Takeover;
-use super::{CursorReport, Interval, ResourceReport, Run, TableReport};
+use super::{Cause, CursorReport, Interval, ResourceReport, Run, TableReport};
 use crate::destination::{Destination, StoredTable};
 use crate::error::{Error, Kind, Result};
 use crate::format::Input;
@@ -48,7 +48,16 @@ pub fn stored_family(
 impl<'a> Run<'a> {
     /// Fills the package, and says whether there is anything to seal.
     pub(super) fn extract(&mut self, package: &mut Package) -> Result<bool> {
-        let mut plans = Vec::new();
+        let (mut plans, noticed) = (Vec::new(), self.options.noticed.as_ref());
+        let options = PlanOptions {
+            settle: self.options.settle,
+            only_if_changed: self.options.cause == Cause::Watch,
+            inherited: None,
+            noticed,
+            is_narrow: noticed
+                .is_some_and(|noticed| noticed.only_since == Some(package.number - 1)),
+            progress: self.progress,
+        };
         for resource in &self.job.resources {
             let (mut resource, mut ledger) = (resource.clone(), resource.ledger_name());
             if self.refreshes(&resource) {
@@ -60,24 +69,22 @@ impl<'a> Run<'a> {
             let (ledger, takeover) =
                 (self.pipeline.ledger(&ledger), self.takeover(&resource, package)?);
             resource.write.takes_over = takeover.is_some();
-            let Takeover { cursor, files } = takeover.unwrap_or_default();
-            let inherited = files.filter(|_| ledger.names().is_ok_and(|names| names.is_empty()));
+            let takeover = takeover.unwrap_or_default();
+            let (inherited, is_narrow) = (takeover.files, options.is_narrow && !takeover.is_news);
             let plan = self.source.plan(
                 &resource,
                 &ledger,
-                PlanOptions { inherited, ..self.options.plan },
+                &PlanOptions { inherited, is_narrow, ..options },
             )?;
-            plans.push((plan, (resource, cursor)));
+            plans.push((plan, (resource, takeover)));
         }
-        self.report.is_waiting = plans.iter().any(|(plan, _)| plan.is_waiting());
+        self.report.set_waiting(plans.iter().map(|(plan, _)| plan.waiting()));
         self.report.resources.clear();
         let mut asides = Asides::default();
-        for (plan, (resource, inherited)) in &mut plans {
+        for (plan, (resource, takeover)) in &mut plans {
             asides.notes.extend_from_slice(plan.notes());
             package.resources.push(match plan.is_due() {
-                true => {
-                    self.read(resource, plan.as_mut(), inherited.take(), package, &mut asides)?
-                }
+                true => self.read(resource, plan.as_mut(), takeover, package, &mut asides)?,
                 false => ResourceLoad {
                     ledger: plan.ledger_changes(Vec::new()),
                     ..ResourceLoad::of(resource)
@@ -127,7 +134,7 @@ impl<'a> Run<'a> {
         &mut self,
         resource: &Resource,
         plan: &mut dyn Plan,
-        inherited: Option<Cursor>,
+        takeover: &Takeover,
         package: &Package,
         asides: &mut Asides,
     ) -> Result<ResourceLoad> {
@@ -138,7 +145,7 @@ impl<'a> Run<'a> {
             self.check_sealed(table, package)?;
         }
         self.check_owner(resource)?;
-        let (cursor, is_from_table) = self.cursor(resource, &stored, inherited, package)?;
+        let (cursor, is_from_table) = self.cursor(resource, &stored, takeover, package)?;
         let schemas: Vec<_> = stored.iter().map(|table| table.schema.clone()).collect();
         let folder = self.folder_of(package);
         let folder = (!self.options.dry_run).then_some(folder.as_path());
@@ -200,6 +207,9 @@ impl<'a> Run<'a> {
             let stored = stored.iter().find(|stored| stored.schema.name == table.name);
             if rows > 0 || stored.is_some() && touches_all {
                 check_columns(&table, stored, Some(write).filter(|_| table.name == root))?;
+                if stored.is_none() {
+                    self.destination.check_vacant(&table.name)?;
+                }
                 if self.options.dry_run {
                     let url = self.destination.url(&table.name);
                     self.report.tables.push(TableReport::foreseen(
@@ -221,7 +231,7 @@ impl<'a> Run<'a> {
         &self,
         resource: &Resource,
         stored: &[StoredTable],
-        inherited: Option<Cursor>,
+        takeover: &Takeover,
         package: &Package,
     ) -> Result<(Option<Cursor>, bool)> {
         let Some(keys) = resource.incremental.as_ref().filter(|keys| keys.end_value.is_none())
@@ -235,9 +245,12 @@ impl<'a> Run<'a> {
         let saved = self
             .pipeline
             .cursor(&resource.table)?
-            .filter(|cursor| cursor.column == keys.cursor_path);
-        if saved.is_none() && inherited.is_some() {
-            return Ok((inherited, true));
+            .filter(|cursor| cursor.column == keys.cursor_path)
+            .filter(|_| {
+                !(takeover.is_news && (takeover.cursor.is_some() || keys.start_from_table))
+            });
+        if saved.is_none() && takeover.cursor.is_some() {
+            return Ok((takeover.cursor.clone(), true));
         }
         let Some(root) = root.filter(|_| saved.is_none() && keys.start_from_table) else {
             return Ok((saved, false));

@@ -165,6 +165,7 @@ impl Run<'_> {
                 format: Format::Parquet,
                 size: file.size,
                 loaded: 0,
+                predates_takeover: false,
             });
         }
         let folder = self.folder_of(package).join("_freshet_refit");

@@ -5,6 +5,7 @@
 
 mod attempts;
 mod checks;
+mod dispose;
 mod extract;
 mod history;
 mod load;
@@ -35,10 +36,11 @@ pub use rewind::{ResourceState, Rewind};
 use crate::destination::{self, Destination, Effort};
 use crate::error::{Error, Kind, Result, guarded};
 use crate::faults::failpoint;
-use crate::job::{Job, Resource};
-use crate::normalize::{Progress, Tuning};
+use crate::job::{Job, Resource, Ticks};
+use crate::normalize::Tuning;
 use crate::package::{FORMAT_VERSION, Package, Purpose, ResourceLoad};
-use crate::source::{self, PlanOptions, Source};
+use crate::progress::Progress;
+use crate::source::{self, Noticed, Source};
 use crate::state::{JobLock, Pipeline, State};
 
 #[derive(Debug, Clone, Default)]
@@ -49,7 +51,10 @@ pub struct Options {
     pub adopt: Option<String>,
     /// The resources to load anew from all their files. An empty list stands for every one.
     pub full_refresh: Option<Vec<String>>,
-    pub plan: PlanOptions,
+    /// How long a file must have been still, where nothing else says that it is complete.
+    pub settle: Duration,
+    pub noticed: Option<Noticed>,
+    pub ticks: Option<Ticks>,
     pub tuning: Tuning,
 }
 
@@ -71,21 +76,32 @@ pub struct Run<'a> {
 
 /// A failure is part of the report.
 pub fn run(job: &Job, state_folder: &Path, options: &Options, progress: &Progress) -> Report {
-    let mut report = Report::start(&job.name, options.cause);
+    let mut report = Report { ticks: options.ticks, ..Report::start(&job.name, options.cause) };
     let (state, outcome) =
         with_run(job, state_folder, options, progress, &mut report, |run| run.execute());
     report.end(outcome, options.dry_run);
     let Some(state) = state.filter(|_| report.is_news() && !options.dry_run) else { return report };
-    if options.cause == Cause::Watch && report.status != RunStatus::Loaded {
-        let last = state.recent_runs::<Report>(&job.name, 1).unwrap_or_default().pop();
+    if matches!(options.cause, Cause::Watch | Cause::Retry) && report.status != RunStatus::Loaded {
+        let last = state.recent_runs::<Report>(Some(&job.name), 1).unwrap_or_default().pop();
         report.is_repeat = last.is_some_and(|last| report.repeats(&last));
     }
     if !report.is_repeat
-        && let Err(error) = state.record_run(&job.name, &report)
+        && let Err(error) = record(&state, &report)
     {
         report.notes.push(format!("this run is missing from `freshet status`: {}", error.cause));
     }
     report
+}
+
+/// Jobs that run `after` this one go by its time of success.
+pub fn record(state: &State, report: &Report) -> Result<()> {
+    state.record_run(&report.job, report)?;
+    let Interval { started_at, ended_at } = report.time;
+    report
+        .is_success()
+        .then(|| state.set_success(&report.job, started_at, ended_at))
+        .transpose()
+        .map(drop)
 }
 
 /// Works on a job's packages or state, under its lock. The report holds notes and commits.
@@ -112,7 +128,7 @@ fn with_run<T>(
     mut work: impl FnMut(&mut Run) -> Result<T>,
 ) -> (Option<State>, Result<T>) {
     let mut with_state = |state: &State, report: &mut Report| {
-        let _lock = lock(state, job, progress)?;
+        let _lock = lock(state_folder, job, progress)?;
         let source = source::open(job, state_folder);
         report.source = source.url();
         let pipeline = state.pipeline(&job.name, &job.destination.dataset_location().url())?;
@@ -170,9 +186,9 @@ fn look_ahead(destination: &dyn Destination, job: &Job, pipeline: &Pipeline) -> 
     destination.look_ahead(&job.name, last, &Vec::from_iter(tables))
 }
 
-fn lock(state: &State, job: &Job, progress: &Progress) -> Result<JobLock> {
+fn lock(state: &Path, job: &Job, progress: &Progress) -> Result<JobLock> {
     loop {
-        let lock = state.try_lock(&job.name)?;
+        let lock = State::try_lock(state, &job.name)?;
         progress.is_queued.store(lock.is_none(), Ordering::Relaxed);
         match lock {
             Some(lock) => return Ok(lock),
@@ -184,6 +200,7 @@ fn lock(state: &State, job: &Job, progress: &Progress) -> Result<JobLock> {
 
 impl Run<'_> {
     fn execute(&mut self) -> Result<()> {
+        crate::faults::panic_in(&self.job.name);
         self.options
             .full_refresh
             .iter()
@@ -195,6 +212,9 @@ impl Run<'_> {
                 self.report.warn("Fabric may not have been told of the tables", &error);
             }
             if outcome.is_ok() {
+                if let Err(error) = guarded(|| self.dispose(|_| true)) {
+                    self.report.warn("the rows are loaded, but `after_load` failed", &error);
+                }
                 self.keep_up_loaded();
             }
         }
@@ -233,6 +253,9 @@ impl Run<'_> {
         if last == 0 && self.settle_rename()? {
             last = self.recover()?;
         }
+        // A loaded snapshot that a crash left behind must not be taken for part of the next.
+        self.dispose(|resource| resource.write.is_snapshot())?;
+        self.report.last_package = last;
         let mut package = self.new_package(last + 1, Purpose::Load, Vec::new());
         let staged = self.extract(&mut package).and_then(|is_due| {
             let is_staged = is_due && !self.options.dry_run;
@@ -252,6 +275,7 @@ impl Run<'_> {
                 "another copy of this job keeps sealing packages first",
             ));
         }
+        self.report.last_package = package.number;
         self.load(&package)
     }
 

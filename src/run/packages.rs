@@ -342,6 +342,7 @@ impl Run<'_> {
         }
         crate::faults::failpoint("sealed");
         self.pipeline.mark_sealed(seal)?;
+        self.state.count_decision(&self.job.name)?;
         self.retrying(|run| run.load(seal))
     }
 

@@ -3,15 +3,19 @@
 use super::{Run, stored_family};
 use crate::destination::{Effort, Upkeep};
 use crate::error::{Error, Result, guarded};
-use crate::job::SqlRefresh;
+use crate::job::{DestinationConfig, SqlRefresh};
 use crate::package::Purpose;
 
 impl Run<'_> {
     /// What fails here stays due, so the next run tries it again.
     pub(super) fn publish(&mut self, is_forced: bool) -> Result<()> {
         let Some(publisher) = self.destination.publisher() else { return Ok(()) };
-        let refresh = self.job.destination.sql_refresh;
-        let mut due = self.pipeline.unpublished(refresh == SqlRefresh::Always, is_forced)?;
+        let DestinationConfig { schema, shortcuts, sql_refresh: refresh, .. } =
+            self.job.destination.clone();
+        let manner = format!("{schema} {shortcuts} {}", refresh == SqlRefresh::Never);
+        let mut due = self
+            .pipeline
+            .unpublished(refresh == SqlRefresh::Always, Some(&*manner).filter(|_| !is_forced))?;
         due.retain(|table| table != super::rejects::TABLE);
         let (mut exposed, mut failures) = (Vec::new(), Vec::<(Vec<&str>, Error)>::new());
         for table in &due {
@@ -35,14 +39,24 @@ impl Run<'_> {
             );
         }
         if !exposed.is_empty() && refresh != SqlRefresh::Never {
-            if let Err(error) = publisher.refresh_sql(&exposed) {
-                self.report
-                    .warn("the rows are loaded, but the SQL endpoint was not refreshed", &error);
-                return Ok(());
+            let warning = "the rows are loaded, but the SQL endpoint was not refreshed";
+            match publisher.refresh_sql() {
+                Ok(unsynced) => {
+                    for (table, reason) in unsynced {
+                        if let Some(at) = exposed.iter().position(|own| *own == table) {
+                            self.report
+                                .warn(warning, &Error::system(reason).at(exposed.remove(at)));
+                        }
+                    }
+                }
+                Err(error) => {
+                    self.report.warn(warning, &error);
+                    exposed.clear();
+                }
             }
-            self.report.refreshed_sql = true;
+            self.report.refreshed_sql = !exposed.is_empty();
         }
-        self.pipeline.mark_published(&exposed)
+        self.pipeline.mark_published(&exposed, &manner)
     }
 
     pub(super) fn keep_up_loaded(&mut self) {

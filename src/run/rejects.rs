@@ -36,6 +36,7 @@ impl Run<'_> {
                 format: Format::Jsonl,
                 size: path.metadata()?.len(),
                 loaded: 0,
+                predates_takeover: false,
             })
         };
         let (inputs, folder) =

@@ -4,12 +4,13 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::destination::{Commit, StoredTable, Tally, Upkept};
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::format::Input;
-use crate::job::WriteDisposition;
+use crate::job::{Ticks, WriteDisposition};
 use crate::normalize::LeftOut;
 use crate::package::TableLoad;
 use crate::schema::Column;
+use crate::source::Waiting;
 
 /// The seal lists every file; a report stays small.
 const MAX_LISTED: usize = 100;
@@ -19,6 +20,8 @@ pub struct Report {
     pub job: String,
     pub run_id: String,
     pub trigger: Cause,
+    /// The times on the schedule that the run stands for.
+    pub ticks: Option<Ticks>,
     pub status: RunStatus,
     #[serde(flatten)]
     pub time: Interval,
@@ -29,6 +32,10 @@ pub struct Report {
     pub stuck: Option<u64>,
     pub resources: Vec<ResourceReport>,
     pub tables: Vec<TableReport>,
+    /// Left for a later run.
+    pub files_waiting: usize,
+    /// Moved or deleted by `after_load`.
+    pub files_disposed: usize,
     /// How often a transient error made the run try again.
     pub retries: u32,
     /// The paths of those that the run made in a lakehouse.
@@ -39,9 +46,11 @@ pub struct Report {
     /// What went wrong after the rows were loaded.
     pub warnings: Vec<String>,
     pub error: Option<Error>,
-    /// Some files were left for a later run.
     #[serde(skip)]
-    pub is_waiting: bool,
+    pub waiting: Waiting,
+    /// The job's newest package when the run ended.
+    #[serde(skip)]
+    pub last_package: u64,
     /// A scan of a watched folder has failed just as the last run did.
     #[serde(skip)]
     pub is_repeat: bool,
@@ -53,7 +62,12 @@ pub enum Cause {
     #[default]
     Manual,
     Cron,
+    /// Ticks went by while the daemon was down.
+    CatchUp,
     Watch,
+    After,
+    Retry,
+    Api,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -63,6 +77,10 @@ pub enum RunStatus {
     UpToDate,
     DryRun,
     Failed,
+    /// By a user, or because the daemon ended.
+    Stopped,
+    /// Ticks went by while the daemon was down, and the job does not catch up.
+    Missed,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -117,7 +135,7 @@ pub struct ColumnReport {
 }
 
 impl Report {
-    pub(super) fn start(job: &str, trigger: Cause) -> Self {
+    pub fn start(job: &str, trigger: Cause) -> Self {
         let (source, package, load_id, resources, tables, notes, error) = Default::default();
         Self {
             job: job.to_owned(),
@@ -138,16 +156,21 @@ impl Report {
             warnings: Vec::new(),
             retries: 0,
             stuck: None,
-            is_waiting: false,
+            waiting: Waiting::default(),
+            last_package: 0,
+            ticks: None,
+            files_waiting: 0,
+            files_disposed: 0,
             is_repeat: false,
         }
     }
 
-    pub(super) fn end(&mut self, outcome: Result<()>, is_dry: bool) {
+    pub fn end(&mut self, outcome: Result<()>, is_dry: bool) {
         self.time.ended_at = Utc::now();
         self.tables.sort_by(|a, b| a.name.cmp(&b.name));
         self.error = outcome.err();
-        self.status = match self.error {
+        self.status = match &self.error {
+            Some(error) if error.kind == Kind::Stopped => RunStatus::Stopped,
             Some(_) => RunStatus::Failed,
             None if is_dry => RunStatus::DryRun,
             None if self.tables.is_empty() && self.resources.is_empty() => RunStatus::UpToDate,
@@ -163,6 +186,25 @@ impl Report {
             }
         }
         self.notes.extend((left_out > 0).then(|| format!("and {left_out} more notes")));
+    }
+
+    pub(super) fn set_waiting<'a>(&mut self, waiting: impl Iterator<Item = &'a Waiting>) {
+        self.waiting = Waiting::default();
+        waiting.for_each(|waiting| self.waiting.absorb(waiting));
+        self.files_waiting = self.waiting.files.len();
+        // A watched folder has such files all the time.
+        if let Some((name, reason)) =
+            self.waiting.files.first().filter(|_| self.trigger != Cause::Watch)
+        {
+            self.add_notes(vec![format!(
+                "{} file(s) left for a later run: {name} {reason}",
+                self.files_waiting
+            )]);
+        }
+    }
+
+    pub fn is_success(&self) -> bool {
+        matches!(self.status, RunStatus::Loaded | RunStatus::UpToDate)
     }
 
     pub(super) fn warn(&mut self, what: impl std::fmt::Display, error: &Error) {
@@ -188,6 +230,7 @@ impl Report {
         self.trigger != Cause::Watch
             || self.status != RunStatus::UpToDate
             || self.refreshed_sql
+            || self.files_disposed > 0
             || [&self.notes, &self.warnings, &self.shortcuts].iter().any(|said| !said.is_empty())
     }
 

@@ -122,32 +122,3 @@ impl Judge<'_> {
         }
     }
 }
-
-/// What dlt has done with the source's files. Times are Unix microseconds.
-#[derive(Debug, Clone, Copy)]
-pub enum Inherited {
-    /// It loaded all that are older, and so many that have this very time.
-    Loaded { until: i64, ties: usize },
-    /// It kept no record, and last ran at this time.
-    Unknown { until: i64 },
-}
-
-impl Inherited {
-    /// The time, in nanoseconds, up to which files count as loaded.
-    pub(super) fn last_loaded(self, files: &[Listed], resource: &Resource) -> Result<i64> {
-        let (Self::Loaded { until, .. } | Self::Unknown { until }) = self;
-        // dlt rounds a file's time on the way to microseconds.
-        let (first, last) = (until * 1000 - 1000, until * 1000 + 1000);
-        let mut doubtful = files.iter().filter(|file| file.stamp.modified <= last);
-        let doubtful = match self {
-            Self::Loaded { ties, .. } => {
-                doubtful.filter(|file| file.stamp.modified >= first).nth(ties)
-            }
-            Self::Unknown { .. } => doubtful.next(),
-        };
-        doubtful.map_or(Ok(last), |file| {
-            Err(Error::input(format!("dlt's state does not say whether it has loaded {} into `{}`", file.name, resource.table))
-                .with_hint("move the files that it has loaded away and touch those that it has not, or load all anew with --full-refresh"))
-        })
-    }
-}

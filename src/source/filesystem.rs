@@ -1,21 +1,27 @@
 //! Files as a source, on a local disk or in a cloud store.
 
 use std::collections::BTreeSet;
+use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 
+use foldhash::quality::FixedState;
+
+use super::gate::Gate;
 use super::listing::{self, Listed};
 use super::plan::{FilePlan, input_of};
 use super::remote::Remote;
-use super::{Plan, PlanOptions, Source};
-use crate::error::{Error, Result};
+use super::{Plan, PlanOptions, Source, disposal};
+use crate::error::{At, Error, Result};
 use crate::job::{Resource, SourceConfig};
-use crate::state::Ledger;
+use crate::state::{Ledger, Stamp};
 use crate::storage::Location;
 
 pub struct Filesystem {
     pub config: SourceConfig,
     pub own_folders: Vec<PathBuf>,
     pub dataset: Location,
+    /// Where loaded files go, each with a slash at its end.
+    pub archives: Vec<String>,
     /// For the job's downloads.
     pub spool: PathBuf,
 }
@@ -30,8 +36,9 @@ impl Source for Filesystem {
     }
 
     fn still_has(&self, name: &str) -> Result<bool> {
-        self.remote(PathBuf::new())?
-            .map_or(Ok(self.root().join(name).exists()), |remote| remote.has(name))
+        self.remote(PathBuf::new())?.map_or(Ok(self.root().join(name).exists()), |remote| {
+            Ok(remote.look_up(name)?.is_some())
+        })
     }
 
     fn check(&self, resource: &Resource) -> Result<String> {
@@ -40,7 +47,7 @@ impl Source for Filesystem {
         let files = self.list(resource, remote.as_ref())?;
         files.iter().try_for_each(|file| input_of(file, resource).map(drop))?;
         // Listing takes another permission than reading.
-        remote.zip(files.first()).map(|(remote, file)| remote.has(&file.name)).transpose()?;
+        remote.zip(files.first()).map(|(remote, file)| remote.look_up(&file.name)).transpose()?;
         Ok(format!("{} file(s) match {}", files.len(), resource.glob))
     }
 
@@ -48,17 +55,74 @@ impl Source for Filesystem {
         &self,
         resource: &Resource,
         ledger: &Ledger,
-        options: PlanOptions,
+        options: &PlanOptions,
     ) -> Result<Box<dyn Plan>> {
-        let remote = self.remote(self.spool.join(&resource.table))?;
+        let (root, remote) = (self.root(), self.remote(self.spool.join(&resource.table))?);
         remote.as_ref().map(Remote::clear).transpose()?;
-        let files = self.list(resource, remote.as_ref())?;
+        let needs_all =
+            resource.write.replaces_all() || resource.write.swaps_groups() || remote.is_some();
+        let noticed = options.noticed.filter(|_| options.is_narrow && !needs_all);
+        let files = match noticed
+            .map(|noticed| listing::list_only(root, noticed.files.keys(), resource))
+            .transpose()?
+        {
+            Some(Some(files)) => files,
+            _ => self.list(resource, remote.as_ref())?,
+        };
         if !resource.write.replaces_all() {
             self.require_folder()?;
         }
-        let mut plan = FilePlan::new(remote, matches!(self.config, SourceConfig::Piped(_)));
-        plan.add(files, self.root(), resource, ledger, options)?;
+        let (waiting, waited, markers) = Default::default();
+        let are_named = !matches!(self.config, SourceConfig::Folder(_));
+        let mut gate = Gate {
+            root,
+            remote: remote.as_ref(),
+            resource,
+            options,
+            are_named,
+            waiting,
+            waited,
+            markers,
+        };
+        let mut plan = FilePlan::default();
+        plan.is_piped = matches!(self.config, SourceConfig::Piped(_));
+        plan.add(files, ledger, &mut gate)?;
+        (plan.waiting, plan.remote) = (gate.waiting, remote);
         Ok(Box::new(plan))
+    }
+
+    fn scan(&self, resource: &Resource) -> Result<Vec<(String, u64)>> {
+        let versioned = |Listed { name, stamp, .. }| {
+            let version =
+                FixedState::default().hash_one((&name, stamp.size, stamp.modified, stamp.changed));
+            (name, version)
+        };
+        self.require_folder()?;
+        Ok(self
+            .list(resource, self.remote(PathBuf::new())?.as_ref())?
+            .into_iter()
+            .map(versioned)
+            .collect())
+    }
+
+    fn dispose(
+        &self,
+        resource: &Resource,
+        is_loaded: &dyn Fn(&str, &Stamp) -> Result<bool>,
+    ) -> Result<usize> {
+        let (remote, how, mut loaded) =
+            (self.remote(PathBuf::new())?, &resource.intake.after_load, Vec::new());
+        for file in self.list(resource, remote.as_ref())? {
+            loaded.extend(is_loaded(&file.name, &file.stamp)?.then_some(file));
+        }
+        let dispose = |file: usize| match &remote {
+            Some(remote) => remote.dispose(&loaded[file], how),
+            None => disposal::dispose(&loaded[file], self.root(), how).at(&loaded[file].name),
+        };
+        Ok(crate::parallel::map(8, loaded.len(), dispose)?
+            .into_iter()
+            .filter(|is_gone| *is_gone)
+            .count())
     }
 }
 
@@ -94,12 +158,13 @@ impl Filesystem {
 
     fn list(&self, resource: &Resource, remote: Option<&Remote>) -> Result<Vec<Listed>> {
         if let Some(remote) = remote {
-            return remote.list(resource, &self.dataset);
+            let mut files = remote.list(resource, &self.dataset)?;
+            files.retain(|file| !self.archives.iter().any(|folder| file.name.starts_with(folder)));
+            return Ok(files);
         }
         let named = |name: String, path: &PathBuf| {
-            let stamp = listing::stamp(path)?
-                .ok_or_else(|| Error::input("there is no such file").at(&name))?;
-            Ok(Listed { name, path: path.clone(), stamp, remote: None })
+            listing::one(&name, path)?
+                .ok_or_else(|| Error::input("there is no such file").at(&name))
         };
         match &self.config {
             SourceConfig::Folder(_) => listing::list(self.root(), resource, &self.own_folders),

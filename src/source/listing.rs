@@ -24,8 +24,20 @@ pub struct Listed {
     pub remote: Option<Box<ObjectMeta>>,
 }
 
+impl Listed {
+    /// When it was created, in Unix nanoseconds, if the file system says.
+    pub fn born(&self) -> Option<i64> {
+        self.stamp.identity.as_ref()?.split_once(':')?.1.parse().ok()
+    }
+
+    /// When it last changed, in Unix nanoseconds. A copy may bring an old `modified` along.
+    pub fn arrived(&self) -> i64 {
+        if self.remote.is_some() { self.stamp.modified } else { self.stamp.changed }
+    }
+}
+
 /// Hidden files, Office's lock files, and downloads or copies that are under way.
-pub fn is_temporary(name: &OsStr) -> bool {
+fn is_temporary(name: &OsStr) -> bool {
     let name = name.as_encoded_bytes();
     let endings: [&[u8]; 5] = [b".tmp", b".part", b".partial", b".filepart", b".crdownload"];
     name.starts_with(b".")
@@ -59,6 +71,38 @@ impl<'a> Pattern<'a> {
     }
 }
 
+/// Whether a listing would hold a file of this name.
+pub fn is_input(resource: &Resource, name: &str) -> bool {
+    resource.takes(name) && name.split('/').all(|part| Pattern::of(resource).enters(part.as_ref()))
+}
+
+/// Those of the names that a listing would hold. None if it takes a listing to tell.
+pub fn list_only<'a>(
+    root: &Path,
+    names: impl Iterator<Item = &'a String>,
+    resource: &Resource,
+) -> Result<Option<Vec<Listed>>> {
+    let (real_root, mut files) = (root.canonicalize().unwrap_or_default(), Vec::new());
+    for name in names.filter(|name| is_input(resource, name)) {
+        match root.join(name).canonicalize() {
+            Ok(real) if real != real_root.join(name) => return Ok(None),
+            Ok(real) if real.is_file() => files.extend(one(name, &root.join(name))?),
+            _ => {}
+        }
+    }
+    Ok(Some(files))
+}
+
+/// None if the file is gone.
+pub fn one(name: &str, path: &Path) -> Result<Option<Listed>> {
+    Ok(stamp(path)?.map(|stamp| Listed {
+        name: name.to_owned(),
+        path: path.to_owned(),
+        stamp,
+        remote: None,
+    }))
+}
+
 /// The files under `root` that match, sorted by name. Names are relative to `root`.
 pub fn list(root: &Path, resource: &Resource, own_folders: &[PathBuf]) -> Result<Vec<Listed>> {
     let pattern = Pattern::of(resource);
@@ -88,12 +132,9 @@ pub fn list(root: &Path, resource: &Resource, own_folders: &[PathBuf]) -> Result
                     .at(relative.display())
                     .with_hint("rename the file")
             })?;
-            files.extend(stamp(entry.path())?.map(|stamp| Listed {
-                name: name.to_owned(),
-                path: entry.path().to_owned(),
-                stamp,
-                remote: None,
-            }));
+            if !resource.intake.is_marker(name) {
+                files.extend(one(name, entry.path())?);
+            }
         }
     }
     files.sort_by(|a, b| a.name.cmp(&b.name));

@@ -1,21 +1,27 @@
 //! Sources say what there is to read. The normaliser does the reading.
 
 mod changes;
+mod disposal;
 mod filesystem;
+mod gate;
+mod inherited;
 mod listing;
 mod plan;
 mod remote;
+mod writers;
 
 use std::path::Path;
 use std::time::Duration;
 
 pub use crate::state::{FileRecord, LedgerChanges, Stamp};
-pub use changes::Inherited;
-pub use listing::is_temporary;
+pub use gate::{Noticed, Sign, Waiting};
+pub use inherited::Inherited;
+pub use listing::is_input;
 
 use crate::error::Result;
 use crate::format::{Digest, Input};
 use crate::job::{Job, Resource};
+use crate::progress::Progress;
 use crate::state::Ledger;
 
 pub trait Source {
@@ -33,17 +39,31 @@ pub trait Source {
         &self,
         resource: &Resource,
         ledger: &Ledger,
-        options: PlanOptions,
+        options: &PlanOptions,
     ) -> Result<Box<dyn Plan>>;
+
+    /// What the resource would find, each with a number that changes when it does.
+    fn scan(&self, resource: &Resource) -> Result<Vec<(String, u64)>>;
+
+    /// Does what `after_load` says with the files that pass the test, and gives their number.
+    fn dispose(
+        &self,
+        resource: &Resource,
+        is_loaded: &dyn Fn(&str, &Stamp) -> Result<bool>,
+    ) -> Result<usize>;
 }
 
-#[derive(Debug, Clone, Copy, Default)]
-pub struct PlanOptions {
-    /// Leave files for later until they have been still for this long.
+#[derive(Clone, Copy)]
+pub struct PlanOptions<'a> {
+    /// How long a file must have been still, where nothing else says that it is complete.
     pub settle: Duration,
     /// Let a `replace` pass if its files are those that it read last time.
     pub only_if_changed: bool,
     pub inherited: Option<Inherited>,
+    pub noticed: Option<&'a Noticed>,
+    /// No file but the noticed ones can be new.
+    pub is_narrow: bool,
+    pub progress: &'a Progress,
 }
 
 pub trait Plan {
@@ -56,8 +76,8 @@ pub trait Plan {
     /// Whether it found a file renamed or skips one, which other hosts must learn of.
     fn has_decisions(&self) -> bool;
 
-    /// Whether something was left for a later run, because it was still being written.
-    fn is_waiting(&self) -> bool;
+    /// What is left for a later run.
+    fn waiting(&self) -> &Waiting;
 
     fn notes(&self) -> &[String];
 
@@ -76,6 +96,7 @@ pub fn open(job: &Job, state: &Path) -> Box<dyn Source> {
         config: job.source.clone(),
         own_folders: job.own_folders(state),
         dataset: job.destination.dataset_location(),
+        archives: job.archives().map(|folder| format!("{folder}/")).collect(),
         spool: state.join("downloads").join(&job.name),
     })
 }

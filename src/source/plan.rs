@@ -1,108 +1,155 @@
 //! Works out which files a run reads, and what the ledger learns from that.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::time::Duration;
 
 use foldhash::HashSet;
 
+use super::Plan;
 use super::changes::{Change, Judge};
+use super::gate::{Gate, Take, Waiting, end_of_lines, still_written};
 use super::listing::{self, Listed};
 use super::remote::Remote;
-use super::{Plan, PlanOptions};
-use crate::error::{At, Error, Kind, Result};
+use crate::error::{At, Error, Result};
 use crate::format::{Digest, Input};
-use crate::job::{Format, Resource, Snapshot};
+use crate::job::{AfterLoad, Format, Resource, Snapshot};
 use crate::state::{FileRecord, Ledger, LedgerChanges, Stamp};
-
-/// How long a file whose last line has no line end must be still before it is read.
-const OPEN_LINE_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct FilePlan {
-    remote: Option<Remote>,
+    /// It holds the downloads.
+    pub remote: Option<Remote>,
+    pub is_piped: bool,
+    pub waiting: Waiting,
     inputs: Vec<Input>,
     origins: Vec<Origin>,
     changes: LedgerChanges,
     is_due: bool,
-    is_waiting: bool,
-    is_piped: bool,
     has_decisions: bool,
-    waited: Duration,
     notes: Vec<String>,
 }
 
 /// An input's stamp, and what was loaded from the file before if the input adds to that.
 type Origin = (Stamp, Option<Digest>);
 
-impl FilePlan {
-    pub fn new(remote: Option<Remote>, is_piped: bool) -> Self {
-        Self { remote, is_piped, ..Self::default() }
-    }
+/// A file whose stamp is not the ledger's, and what the ledger has under its name.
+type Candidate = (Listed, Take, Option<FileRecord>);
 
-    pub fn add(
-        &mut self,
-        files: Vec<Listed>,
-        root: &Path,
-        resource: &Resource,
-        ledger: &Ledger,
-        options: PlanOptions,
-    ) -> Result<()> {
+impl FilePlan {
+    pub fn add(&mut self, files: Vec<Listed>, ledger: &Ledger, gate: &mut Gate) -> Result<()> {
+        let resource = gate.resource;
         if resource.write.replaces_all() {
-            return self.add_all(files, resource, ledger, options);
+            return self.add_all(files, ledger, gate);
         }
-        if files.is_empty() && !options.only_if_changed {
+        if files.is_empty()
+            && !gate.options.only_if_changed
+            && resource.intake.after_load == AfterLoad::Keep
+        {
             self.notes.push(format!("{}: no file matches {}", resource.table, resource.glob));
         }
-        let loaded_again = self.add_new(&files, root, resource, ledger, options)?;
+        let loaded_again = self.add_new(&files, ledger, gate)?;
         if resource.write.swaps_groups() {
-            self.complete_snapshot(files, loaded_again, resource)
+            self.complete_snapshot(files, loaded_again, gate)
         } else {
             Ok(())
         }
     }
 
-    fn fetch<'a>(&self, files: impl Iterator<Item = &'a Listed>) -> Result<()> {
-        self.remote.as_ref().map_or(Ok(()), |remote| remote.fetch(files))
+    fn take(&self, file: &Listed, gate: &mut Gate) -> Result<Take> {
+        if self.is_piped { Ok(Take::All) } else { gate.take(file, &input_of(file, gate.resource)?) }
+    }
+
+    /// Enters the files that dlt has loaded in the ledger, and gives their names.
+    fn inherit<'a>(
+        &mut self,
+        files: &'a [Listed],
+        ledger: &Ledger,
+        gate: &Gate,
+    ) -> Result<HashSet<&'a str>> {
+        let Gate { resource, options, .. } = *gate;
+        let loaded =
+            options.inherited.map_or(Ok(Vec::new()), |dlt| dlt.loaded(files, ledger, resource))?;
+        // Their content tells later whether they have grown. A few at a time spares the disk.
+        for batch in loaded.chunks(32) {
+            options.progress.check_stop()?;
+            fetch(gate, batch.iter().copied())?;
+            for &file in batch {
+                let digest = input_of(file, resource)?.digest(resource)?;
+                self.changes.files.push(record(file.name.clone(), file.stamp.clone(), digest));
+            }
+            gate.remote.map(Remote::clear).transpose()?;
+        }
+        if !loaded.is_empty() {
+            self.has_decisions = true;
+            self.notes.push(format!(
+                "{}: {} file(s) count as loaded by dlt",
+                resource.table,
+                loaded.len()
+            ));
+        }
+        Ok(loaded.iter().map(|file| &*file.name).collect())
+    }
+
+    /// As many as one run takes. The first always counts, however large it is.
+    fn candidates<'a>(
+        &self,
+        files: impl Iterator<Item = &'a Listed>,
+        ledger: &Ledger,
+        gate: &mut Gate,
+    ) -> Result<Vec<Candidate>> {
+        let (intake, mut candidates, mut bytes) = (&gate.resource.intake, Vec::new(), 0);
+        for file in files {
+            let own = ledger.get(&file.name)?;
+            // A followed file may have gained no whole line, and must not use up every step.
+            let is_free = intake.follow && own.is_some();
+            if own.as_ref().is_some_and(|own| own.stamp == file.stamp) {
+                continue;
+            }
+            if !is_free
+                && !candidates.is_empty()
+                && (candidates.len() >= intake.max_files
+                    || bytes + file.stamp.size > intake.max_bytes)
+            {
+                gate.waiting.add(&file.name, "is past the limit for one run", Some(Duration::ZERO));
+                // A smaller file further on must not overtake it.
+                bytes = intake.max_bytes.saturating_add(1).min(u64::MAX / 2);
+                continue;
+            }
+            let take = self.take(file, gate)?;
+            if take != Take::Nothing {
+                bytes += file.stamp.size;
+                candidates.push((file.clone(), take, own));
+            }
+        }
+        Ok(candidates)
     }
 
     /// Gives the name of a file that was loaded before and is read again, if there is one.
     fn add_new(
         &mut self,
         files: &[Listed],
-        root: &Path,
-        resource: &Resource,
         ledger: &Ledger,
-        options: PlanOptions,
+        gate: &mut Gate,
     ) -> Result<Option<String>> {
-        let mut changed = Vec::new();
-        for file in files {
-            match ledger.get(&file.name)? {
-                Some(own) if own.stamp == file.stamp => {}
-                own => {
-                    let input = input_of(file, resource)?;
-                    if self.is_complete(file, &input, options)? {
-                        changed.push((input, file.clone(), own));
-                    }
-                }
-            }
-        }
-        self.fetch(changed.iter().map(|(_, file, _)| file))?;
-        let inherited = options
-            .inherited
-            .map(|inherited| inherited.last_loaded(files, resource))
-            .transpose()?;
+        let inherited = self.inherit(files, ledger, gate)?;
+        let others = files.iter().filter(|file| !inherited.contains(&*file.name));
+        let (candidates, Gate { root, resource, options, .. }) =
+            (self.candidates(others, ledger, gate)?, &*gate);
+        fetch(gate, candidates.iter().map(|(file, ..)| file))?;
+
         // Where a run's records stand in for stored rows, part of a file would swap out the rest.
         let takes_tails = !resource.write.swaps_groups();
         let (mut judge, mut loaded_again) =
             (Judge { root, files, resource, ledger, vacated: HashSet::default() }, None);
-        for (input, file, own) in changed {
-            if own.is_none() && inherited.is_some_and(|last| file.stamp.modified <= last) {
-                self.has_decisions = true;
-                self.changes.files.push(record(file.name, file.stamp, input.digest(resource)?));
-                continue;
+        for (mut file, take, own) in candidates {
+            let mut input = input_of(&file, resource)?;
+            if take == Take::WholeLines {
+                input.size = end_of_lines(&input).at(&file.name)?;
+                let is_cut = std::mem::replace(&mut file.stamp.size, input.size) > input.size;
+                if is_cut && own.as_ref().map_or(0, |own| own.stamp.size) == input.size {
+                    continue;
+                }
             }
+            input.predates_takeover = options.inherited.is_some_and(|dlt| dlt.may_have_read(&file));
             let (was_loaded, was_touched) = (
                 own.is_some(),
                 own.as_ref().is_some_and(|own| own.stamp.modified != file.stamp.modified),
@@ -128,7 +175,11 @@ impl FilePlan {
                     // If it was only cut short, what it lost may come back.
                     let digest =
                         before.filter(|before| before.length > digest.length).unwrap_or(digest);
-                    self.changes.files.push(record(file.name, file.stamp, digest));
+                    self.changes.files.push(record(
+                        file.name,
+                        file.stamp,
+                        Digest { is_passed_over: true, ..digest },
+                    ));
                 }
             }
         }
@@ -142,16 +193,17 @@ impl FilePlan {
         &mut self,
         files: Vec<Listed>,
         loaded_again: Option<String>,
-        resource: &Resource,
+        gate: &Gate,
     ) -> Result<()> {
+        let resource = gate.resource;
         // A corrected old file and a new one would span all that lies between them.
         let is_at_risk =
             resource.write.is_snapshot() || resource.write.range.is_some() && self.inputs.len() > 1;
         match (resource.snapshot, loaded_again.filter(|_| is_at_risk)) {
-            _ if self.is_waiting => *self = Self { is_waiting: true, ..Self::default() },
+            _ if !gate.waiting.files.is_empty() => *self = Self::default(),
             (Some(Snapshot::AllFiles), _) if self.is_due => {
                 (self.inputs, self.origins) = Default::default();
-                self.fetch(files.iter())?;
+                fetch(gate, files.iter())?;
                 for file in files {
                     self.read(input_of(&file, resource)?, file.stamp, None);
                 }
@@ -165,13 +217,8 @@ impl FilePlan {
         Ok(())
     }
 
-    fn add_all(
-        &mut self,
-        files: Vec<Listed>,
-        resource: &Resource,
-        ledger: &Ledger,
-        options: PlanOptions,
-    ) -> Result<()> {
+    fn add_all(&mut self, files: Vec<Listed>, ledger: &Ledger, gate: &mut Gate) -> Result<()> {
+        let Gate { resource, options, .. } = *gate;
         let names: HashSet<&str> = files.iter().map(|file| file.name.as_str()).collect();
         let mut gone = ledger.names()?;
         gone.retain(|name| !names.contains(name.as_str()));
@@ -179,7 +226,8 @@ impl FilePlan {
         for file in &files {
             is_same = is_same && ledger.get(&file.name)?.is_some_and(|own| own.stamp == file.stamp);
         }
-        if is_same {
+        // With `after_load`, an empty folder only means that no delivery is waiting.
+        if is_same || files.is_empty() && resource.intake.after_load != AfterLoad::Keep {
             return Ok(());
         }
         if files.is_empty() && !resource.allow_empty {
@@ -187,47 +235,20 @@ impl FilePlan {
                 .with_hint("check that the source folder is there; to let the table be emptied, set allow_empty = true"));
         }
         for file in &files {
-            let input = input_of(file, resource)?;
-            if !self.is_complete(file, &input, options)? {
+            if self.take(file, gate)? != Take::All {
                 // Part of a snapshot never passes for the whole.
                 (self.inputs, self.origins) = Default::default();
                 return Ok(());
             }
-            self.read(input, file.stamp.clone(), None);
+            self.read(input_of(file, resource)?, file.stamp.clone(), None);
         }
         (self.changes.forgotten, self.is_due) = (gone, true);
-        self.fetch(files.iter())
+        fetch(gate, files.iter())
     }
 
     fn read(&mut self, input: Input, stamp: Stamp, before: Option<Digest>) {
         self.inputs.push(input);
         self.origins.push((stamp, before));
-    }
-
-    /// Whether the file's writer seems to be done. If not, it is left for a later run.
-    fn is_complete(&mut self, file: &Listed, input: &Input, options: PlanOptions) -> Result<bool> {
-        let age = file.stamp.age();
-        if age.is_some_and(|age| age < options.settle) {
-            self.is_waiting = true;
-            return Ok(false);
-        }
-        let wait = OPEN_LINE_WAIT.saturating_sub(age.unwrap_or_default());
-        if wait.is_zero()
-            || self.is_piped
-            || self.remote.is_some()
-            || !input.format.grows_by_lines()
-            || ends_with_line_end(input).at(&file.name)?
-        {
-            return Ok(true);
-        }
-        // Every file was listed before the first wait, so one wait counts for all.
-        let wait = wait.saturating_sub(self.waited);
-        self.waited += wait;
-        std::thread::sleep(wait);
-        if listing::stamp(&file.path)?.as_ref() != Some(&file.stamp) {
-            return Err(still_written(&file.name));
-        }
-        Ok(true)
     }
 }
 
@@ -244,8 +265,8 @@ impl Plan for FilePlan {
         !self.changes.forgotten.is_empty() || self.has_decisions
     }
 
-    fn is_waiting(&self) -> bool {
-        self.is_waiting
+    fn waiting(&self) -> &Waiting {
+        &self.waiting
     }
 
     fn notes(&self) -> &[String] {
@@ -261,7 +282,8 @@ impl Plan for FilePlan {
                 // Lines that a log gains meanwhile are for the next run.
                 let has_grown = was_read && input.format.grows_by_lines() && now.size > before.size;
                 now.identity == before.identity
-                    && (is_same || has_grown && ends_with_line_end(input).unwrap_or(false))
+                    && (is_same
+                        || has_grown && end_of_lines(input).is_ok_and(|end| end == input.size))
             });
             if !is_intact {
                 return Err(still_written(&input.name));
@@ -272,9 +294,8 @@ impl Plan for FilePlan {
 
     fn set_aside(&mut self, index: usize) {
         let (input, (stamp, before)) = (self.inputs.remove(index), self.origins.remove(index));
-        self.changes.files.extend(
-            (!self.is_piped).then(|| record(input.name, stamp, before.unwrap_or_default())),
-        );
+        let digest = Digest { is_passed_over: true, ..before.unwrap_or_default() };
+        self.changes.files.extend((!self.is_piped).then(|| record(input.name, stamp, digest)));
     }
 
     fn ledger_changes(&self, digests: Vec<Digest>) -> LedgerChanges {
@@ -318,17 +339,10 @@ pub fn input_of(file: &Listed, resource: &Resource) -> Result<Input> {
         format,
         size: file.stamp.size,
         loaded: 0,
+        predates_takeover: false,
     })
 }
 
-fn ends_with_line_end(input: &Input) -> std::io::Result<bool> {
-    let mut end = vec![0; input.size.min(2) as usize];
-    File::open(&input.path)?.read_exact_at(&mut end, input.size - input.size.min(2))?;
-    // In UTF-16 a zero byte may follow.
-    Ok(matches!(end[..], [] | [.., b'\n' | b'\r'] | [b'\n' | b'\r', 0]))
-}
-
-fn still_written(name: &str) -> Error {
-    Error::new(Kind::Raced, format!("{name} is still being written"))
-        .with_hint("run again when it is complete; writers are safest if they rename a finished file into place")
+fn fetch<'a>(gate: &Gate, files: impl Iterator<Item = &'a Listed>) -> Result<()> {
+    gate.remote.map_or(Ok(()), |remote| remote.fetch(files))
 }

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use object_store::ObjectMeta;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use super::listing::{Listed, Pattern};
+use super::disposal::free_name;
+use super::listing::{Listed, Pattern, is_input};
 use crate::error::{At, Result};
 use crate::fabric;
-use crate::job::Resource;
+use crate::job::{AfterLoad, Format, Resource};
 use crate::state::Stamp;
-use crate::storage::{Location, Storage, remove_folder};
+use crate::storage::{Location, Service, Storage, remove_folder};
 
 pub struct Remote {
     storage: Storage,
@@ -23,8 +24,26 @@ impl Remote {
         Ok(Self { storage: fabric::open(location)?, spool })
     }
 
-    pub fn has(&self, name: &str) -> Result<bool> {
-        Ok(self.storage.head(name)?.is_some())
+    /// An Azure file can be written in steps, each of which readers see.
+    pub fn has_whole_files(&self) -> bool {
+        matches!(self.storage.location.service(), Some(Service::S3 | Service::Gcs))
+    }
+
+    pub fn look_up(&self, name: &str) -> Result<Option<Listed>> {
+        Ok(self.storage.head(name)?.map(|meta| self.listed(name.to_owned(), meta)))
+    }
+
+    fn listed(&self, name: String, meta: ObjectMeta) -> Listed {
+        let stamp = Stamp {
+            size: meta.size,
+            // A listing may give a finer time than a look at one file does, and no quotes around the tag.
+            modified: meta.last_modified.timestamp().saturating_mul(1_000_000_000),
+            changed: xxh3_64(meta.e_tag.as_deref().unwrap_or_default().trim_matches('"').as_bytes())
+                as i64,
+            identity: None,
+        };
+        let path = self.spool.join(format!("{:032x}", xxh3_128(name.as_bytes())));
+        Listed { name, path, stamp, remote: Some(Box::new(meta)) }
     }
 
     /// Sorted by name. What lies in `dataset` is never input.
@@ -33,25 +52,34 @@ impl Remote {
         let dataset = dataset.as_onelake().map_or(Ok(dataset.url()), |_| {
             fabric::open(dataset).map(|found| found.location.url())
         })? + "/";
-        let is_wanted = |name: &str| {
-            resource.matcher.is_match(name)
-                && name.split('/').all(|part| pattern.enters(part.as_ref()))
-                && !name.starts_with("_freshet/")
-                && !(dataset.starts_with(&url)
-                    && self.storage.location.join(name).url().starts_with(&dataset))
+        let is_ours = |name: &str| {
+            name.starts_with("_freshet/")
+                || dataset.starts_with(&url)
+                    && self.storage.location.join(name).url().starts_with(&dataset)
         };
-        let listed = |(name, meta): (String, ObjectMeta)| {
-            let stamp = Stamp {
-                size: meta.size,
-                modified: meta.last_modified.timestamp_nanos_opt().unwrap_or_default(),
-                changed: xxh3_64(meta.e_tag.as_deref().unwrap_or_default().as_bytes()) as i64,
-                identity: None,
-            };
-            let path = self.spool.join(format!("{:032x}", xxh3_128(name.as_bytes())));
-            Listed { name, path, stamp, remote: Some(Box::new(meta)) }
-        };
-        let files = self.storage.files(&pattern.start, pattern.depth > 1)?;
-        Ok(files.into_iter().filter(|(name, _)| is_wanted(name)).map(listed).collect())
+        let files = self.storage.files(&pattern.start, pattern.depth > 1)?.into_iter();
+        Ok(files
+            .filter(|(name, _)| is_input(resource, name) && !is_ours(name))
+            // Consoles make an empty object to stand for a folder.
+            .filter(|(name, meta)| meta.size > 0 || Format::of_path(name.as_ref()).is_some())
+            .map(|(name, meta)| self.listed(name, meta))
+            .collect())
+    }
+
+    /// False if the file has changed.
+    pub fn dispose(&self, file: &Listed, how: &AfterLoad) -> Result<bool> {
+        if let AfterLoad::MoveTo(folder) = how {
+            let target = free_name(folder.trim_start_matches("./"), &file.name, |name| {
+                Ok(self.look_up(name)?.is_some())
+            })?;
+            self.storage.copy(&file.name, &target)?;
+            // Azure may still be copying when it answers.
+            if self.look_up(&target)?.is_none_or(|copy| copy.stamp.size != file.stamp.size) {
+                return Ok(false);
+            }
+        }
+        let is_same = self.look_up(&file.name)?.is_some_and(|now| now.stamp == file.stamp);
+        self.storage.delete(is_same.then_some(&file.name)).map(|()| is_same)
     }
 
     /// Removes what a killed run has left.

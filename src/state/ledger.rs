@@ -77,6 +77,11 @@ impl Ledger<'_> {
         Ok(query.query_map(keys, read_record)?.collect::<Result<_, _>>()?)
     }
 
+    pub fn has_files(&self) -> Result<bool> {
+        let query = "SELECT 1 FROM files WHERE pipeline = ? AND resource = ?";
+        Ok(self.db.prepare(query)?.exists(params![self.pipeline, self.resource])?)
+    }
+
     pub fn names(&self) -> Result<Vec<String>> {
         let mut query =
             self.db.prepare_cached("SELECT name FROM files WHERE pipeline = ? AND resource = ?")?;
@@ -95,7 +100,7 @@ impl Ledger<'_> {
         }
         let mut add = self
             .db
-            .prepare_cached("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+            .prepare_cached("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
         for FileRecord { name, stamp, digest } in &changes.files {
             add.execute(params![
                 self.pipeline,
@@ -109,6 +114,7 @@ impl Ledger<'_> {
                 digest.hash,
                 digest.ends_mid_line,
                 digest.first_record.map(|hash| hash as i64),
+                digest.is_passed_over,
             ])?;
         }
         Ok(())
@@ -129,6 +135,7 @@ fn read_record(row: &Row) -> rusqlite::Result<FileRecord> {
             hash: row.get(8)?,
             ends_mid_line: row.get(9)?,
             first_record: row.get::<_, Option<i64>>(10)?.map(|hash| hash as u64),
+            is_passed_over: row.get(11)?,
         },
     })
 }

@@ -3,16 +3,19 @@
 //! The destination's seals are the truth, and the database mirrors them. So a lost write to it
 //! costs a catch-up, never a row.
 
+mod jobs;
 mod ledger;
 mod packages;
 mod runs;
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::{Connection, TransactionBehavior};
 
+pub use jobs::JobRecord;
 pub use ledger::{FileRecord, Ledger, LedgerChanges, Stamp};
 pub use packages::{PackageRow, Pipeline, Status};
 
@@ -26,6 +29,7 @@ const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
 pub struct State {
     folder: PathBuf,
     db: Connection,
+    inode: u64,
 }
 
 /// Held for as long as a job runs. The operating system frees it if the holder dies.
@@ -38,7 +42,13 @@ impl State {
         std::fs::create_dir_all(folder).at(folder.display())?;
         let path = folder.join(DATABASE);
         let _setting_up = lock_database(folder)?;
-        Ok(Self { folder: folder.to_owned(), db: connect(&path).at(path.display())? })
+        let db = connect(&path).at(path.display())?;
+        Ok(Self { folder: folder.to_owned(), db, inode: path.metadata()?.ino() })
+    }
+
+    /// False once the database has been deleted or set aside.
+    pub fn is_current(&self) -> bool {
+        self.folder.join(DATABASE).metadata().is_ok_and(|found| found.ino() == self.inode)
     }
 
     /// Makes way for a new database, and keeps the damaged one beside it.
@@ -58,8 +68,8 @@ impl State {
     }
 
     /// None if the job is running already.
-    pub fn try_lock(&self, job: &str) -> Result<Option<JobLock>> {
-        let file = lock_file(&self.folder, job)?;
+    pub fn try_lock(folder: &Path, job: &str) -> Result<Option<JobLock>> {
+        let file = lock_file(folder, job)?;
         match file.try_lock() {
             Err(std::fs::TryLockError::WouldBlock) => Ok(None),
             locked => Ok(locked.map(|()| Some(JobLock { _file: file }))?),

@@ -100,24 +100,24 @@ impl<'a> Pipeline<'a> {
             .collect::<Result<_, _>>()?)
     }
 
-    /// The loaded tables with a new shape, or new rows if those count, that Fabric has not been told of.
-    pub fn unpublished(&self, counts_rows: bool, counts_all: bool) -> Result<Vec<String>> {
+    /// The loaded tables with a new shape, or new rows if those count, that Fabric has not been told of
+    /// in this manner. With no manner, all of them.
+    pub fn unpublished(&self, counts_rows: bool, manner: Option<&str>) -> Result<Vec<String>> {
         let mut query = self.db.prepare(
             "SELECT name FROM tables JOIN packages USING (pipeline) WHERE pipeline = ?
              AND (status = 'loaded' OR status = 'sealed' AND latest < subject)
-             AND (published < iif(?, latest, shaped) OR ?) ORDER BY name",
+             AND (published < iif(?, latest, shaped) OR published_as IS NOT ?) ORDER BY name",
         )?;
         Ok(query
-            .query_map(params![self.id, counts_rows, counts_all], |row| row.get(0))?
+            .query_map(params![self.id, counts_rows, manner], |row| row.get(0))?
             .collect::<Result<_, _>>()?)
     }
 
-    pub fn mark_published(&self, tables: &[&str]) -> Result<()> {
-        let update =
-            "UPDATE tables SET published = max(latest, shaped) WHERE pipeline = ? AND name = ?";
-        tables
-            .iter()
-            .try_for_each(|table| Ok(self.db.execute(update, params![self.id, table]).map(drop)?))
+    pub fn mark_published(&self, tables: &[&str], manner: &str) -> Result<()> {
+        let update = "UPDATE tables SET published = max(latest, shaped), published_as = ? WHERE pipeline = ? AND name = ?";
+        tables.iter().try_for_each(|table| {
+            Ok(self.db.execute(update, params![manner, self.id, table]).map(drop)?)
+        })
     }
 
     /// The root tables that were given up on, each with its package's number.
@@ -238,7 +238,7 @@ impl<'a> Pipeline<'a> {
         }
         for table in &resource.tables {
             self.db.execute(
-                "INSERT INTO tables VALUES (?1, ?2, ?3, ?4, ?4, ?5, ?4, 0)
+                "INSERT INTO tables VALUES (?1, ?2, ?3, ?4, ?4, ?5, ?4, 0, '')
                  ON CONFLICT DO UPDATE SET latest = ?4, shape = ?5, shaped = iif(shape = ?5, shaped, ?4)",
                 params![self.id, resource.name, table.name, number, xxh3_64(&serde_json::to_vec(&table.columns)?) as i64],
             )?;

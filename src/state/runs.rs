@@ -24,10 +24,16 @@ impl State {
         Ok(transaction.commit()?)
     }
 
-    /// The newest first.
-    pub fn recent_runs<T: DeserializeOwned>(&self, job: &str, count: u32) -> Result<Vec<T>> {
-        let mut query =
-            self.db.prepare("SELECT report FROM runs WHERE job = ? ORDER BY id DESC LIMIT ?")?;
+    /// Of one job or of all, the newest first.
+    pub fn recent_runs<T: DeserializeOwned>(
+        &self,
+        job: Option<&str>,
+        count: u32,
+    ) -> Result<Vec<T>> {
+        let filter = if job.is_some() { "job = ?" } else { "? IS NULL" };
+        let mut query = self
+            .db
+            .prepare(&format!("SELECT report FROM runs WHERE {filter} ORDER BY id DESC LIMIT ?"))?;
         let reports = query.query_map(params![job, count], |row| row.get::<_, String>(0))?;
         reports.map(|report| Ok(serde_json::from_str(&report?)?)).collect()
     }

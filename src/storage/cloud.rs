@@ -176,7 +176,11 @@ impl Transport {
                 .body(Body::wrap(body.clone())))
         };
         let response = http::send(build, signer).await?;
+        let is_listing = url
+            .query_pairs()
+            .any(|(key, value)| key == "list-type" || key == "comp" && value == "list");
         let hint = match (response.status().as_u16(), service) {
+            (404, _) if is_listing => "check the `url`, and that its bucket or container exists",
             (200..300 | 404 | 409 | 412, _) => return Ok(response),
             (401, _) if signer.is_some() => {
                 "the token must be for https://storage.azure.com, and from the tenant that owns the storage"

@@ -47,15 +47,24 @@ fn link(from: &Path, to: &Path) -> io::Result<()> {
 pub fn link_or_copy(files: &[PathBuf], folder: &Path) -> io::Result<()> {
     create_folder(folder)?;
     for file in files {
-        let target = folder.join(file.file_name().unwrap_or_default());
-        if !target.exists() && fs::hard_link(file, &target).is_err() {
-            let aside = target.with_extension("tmp");
-            fs::copy(file, &aside)?;
-            sync(&aside)?;
-            fs::rename(&aside, &target)?;
-        }
+        place(file, &folder.join(file.file_name().unwrap_or_default()))?;
     }
     store_write(|| sync(folder))
+}
+
+pub fn link_or_copy_file(file: &Path, target: &Path) -> io::Result<()> {
+    let folder = target.parent().unwrap_or(target);
+    create_folder(folder).and_then(|()| place(file, target)).and_then(|()| sync(folder))
+}
+
+fn place(file: &Path, target: &Path) -> io::Result<()> {
+    if target.exists() || fs::hard_link(file, target).is_ok() {
+        return Ok(());
+    }
+    let aside = target.with_extension("tmp");
+    fs::copy(file, &aside)?;
+    sync(&aside)?;
+    fs::rename(&aside, target)
 }
 
 fn create_folder(folder: &Path) -> io::Result<()> {

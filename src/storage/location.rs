@@ -71,6 +71,10 @@ impl Location {
         }
     }
 
+    pub fn service(&self) -> Option<Service> {
+        if let Self::Cloud(cloud) = self { Some(cloud.service) } else { None }
+    }
+
     pub fn as_local(&self) -> Option<&Path> {
         if let Self::Local(folder) = self { Some(folder) } else { None }
     }

@@ -23,6 +23,7 @@ use url::Url;
 
 pub use blob::{Blob, Fetched, Opened};
 pub use credentials::{Credentials, Secret};
+pub use durable::link_or_copy_file;
 pub use identity::{Audience, Identity};
 pub use location::{Access, Cloud, Location, Service};
 
@@ -138,6 +139,10 @@ impl Storage {
 
     pub fn download(&self, files: &[(ObjectMeta, PathBuf)]) -> Result<()> {
         runtime()?.block_on(transfer::download(&*self.connection.store, files))
+    }
+
+    pub fn copy(&self, from: &str, to: &str) -> Result<()> {
+        Ok(runtime()?.block_on(self.connection.store.copy(&self.key(from)?, &self.key(to)?))?)
     }
 
     pub fn delete(&self, paths: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {

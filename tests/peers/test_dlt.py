@@ -25,12 +25,12 @@ def order(id, day, skus, **more):
     return {"id": id, "updatedAt": stamp, "Größe": {"cm": id / 2}, "items": items, **more}
 
 
-def run_dlt(project, resource):
+def run_dlt(project, resource, name="shop", **more):
     destination = dlt.destinations.filesystem((project.root / "lake").as_uri())
     pipeline = dlt.pipeline(
-        "shop", str(project.root / "dlt"), destination=destination, dataset_name="bronze"
+        name, str(project.root / "dlt"), destination=destination, dataset_name="bronze"
     )
-    pipeline.run(resource, table_format="delta")
+    pipeline.run(resource, table_format="delta", **more)
 
 
 def load_records(project, records, cursor=True, **hints):
@@ -136,27 +136,86 @@ def test_an_append_takes_the_records_at_the_cursor_that_dlt_has_not_loaded(proje
     assert [row["id"] for row in project.rows()] == [1, 2, 3, 4, 5]
 
 
-def test_the_files_behind_dlt_s_file_cursor_count_as_loaded(project):
-    for id in (1, 2):
+def load_files(project, ids, is_renamed=True):
+    for id in ids:
         project.land([{"id": id}])
         time.sleep(0.02)
     cursor = dlt.sources.incremental("modification_date")
-    files = filesystem((project.root / "landing").as_uri(), incremental=cursor)
-    run_dlt(project, (files | read_jsonl()).with_name("rows"))
-    project.run()
-    project.land([{"id": 3}])
+    rows = filesystem((project.root / "landing").as_uri(), incremental=cursor) | read_jsonl()
+    if is_renamed:
+        run_dlt(project, rows.with_name("rows"))
+    else:
+        run_dlt(project, rows, table_name="rows")
+
+
+def extend_first_file(project, id):
     with (project.root / "landing" / "001.jsonl").open("a") as grown:
-        grown.write('{"id": 4}\n')
+        grown.write(json.dumps({"id": id}) + "\n")
+
+
+@pytest.mark.parametrize("is_renamed", [True, False])
+def test_the_files_behind_dlt_s_file_cursor_count_as_loaded(project, is_renamed):
+    load_files(project, [1, 2], is_renamed)
+    project.run("max_files_per_run = 1")
+    load_files(project, [3], is_renamed)
+    project.land([{"id": 4}])
+    extend_first_file(project, 5)
     project.run()
-    assert [row["id"] for row in project.rows()] == [1, 2, 3, 4]
+    assert [row["id"] for row in project.rows()] == [1, 2, 3, 4, 5]
 
 
-def test_files_that_dlt_may_have_appended_are_refused(project):
+def test_a_file_that_has_grown_since_dlt_loaded_it_is_refused(project):
+    load_files(project, [1, 2])
+    extend_first_file(project, 3)
+    project.run(fails="it has changed since")
+
+
+def test_a_cursor_follows_dlt_when_that_runs_once_more(project):
+    load_records(project, [order(1, 1, [])])
+    project.run(CURSOR)
+    load_records(project, [order(2, 2, [])])
+    project.land([order(3, 3, [])])
+    project.run(CURSOR)
+    assert [row["id"] for row in project.rows()] == [1, 2, 3]
+
+
+def test_the_cursor_of_another_pipeline_is_not_taken(project):
+    load_records(project, [order(1, 1, [])])
+    cursor = dlt.sources.incremental("updatedAt")
+    other = dlt.resource(lambda: iter([[order(9, 9, [])]]), name="rows", incremental=cursor)
+    run_dlt(project, other, name="other", table_name="elsewhere")
+    project.land([order(2, 2, [])])
+    project.run(CURSOR)
+    assert [row["id"] for row in project.rows()] == [1, 2]
+
+
+@pytest.mark.parametrize("key", [None, "id"])
+def test_a_row_at_the_cursor_that_dlt_stored_otherwise_is_never_doubled(project, key):
+    load_records(project, [order(1, 1, [], mail="masked")], primary_key=key)
+    file = project.root / "landing" / "001.jsonl"
+    file.write_text(file.read_text().replace("masked", "plain"))
+    os.utime(file, (1, 1))
+    project.run(CURSOR, fails=None if key else "dlt may have loaded this record")
+    assert len(project.rows()) == 1
+
+
+def test_a_job_that_forgets_how_dlt_wrote_the_table_is_refused(project):
+    hints = {"write_disposition": "merge", "primary_key": "id"}
+    load_records(project, [order(1, 1, ["a"])], columns={"items": {"data_type": "json"}}, **hints)
+    project.land([order(2, 2, ["b"])])
+    project.run(CURSOR, fails="dlt writes `rows` by merge")
+    project.run(MERGE, fails="dlt keeps `items` of `rows` as JSON")
+    project.run(MERGE + '\ncolumns.items.data_type = "json"')
+    assert [json.loads(row["items"])[0]["sku"] for row in project.rows()] == ["a", "b"]
+
+
+@pytest.mark.parametrize("keys", ["", 'write_disposition = "merge"\nprimary_key = "id"'])
+def test_files_that_dlt_may_have_loaded_are_refused(project, keys):
     load_records(project, [{"id": 1}], cursor=False)
     project.land([{"id": 2}])
-    project.run(fails="does not say whether it has loaded 001.jsonl")
+    project.run(keys, fails="does not say whether it has loaded 001.jsonl")
     (project.root / "landing" / "001.jsonl").unlink()
-    project.run()
+    project.run(keys)
     assert [row["id"] for row in project.rows()] == [1, 2]
 
 

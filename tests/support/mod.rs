@@ -1,5 +1,6 @@
 //! A project in a temporary folder, and the real binary to run in it.
 
+pub mod daemon;
 pub mod fabric;
 pub mod facts;
 pub mod parquet;

@@ -10,7 +10,7 @@ use deltalake::kernel::{Action, Add, Remove, Transaction, new_metadata};
 use deltalake::protocol::{DeltaOperation, SaveMode};
 use serde_json::{Value, json};
 
-use super::log::{HISTORY_PROPERTY, UPKEEP_PROPERTY, app_id};
+use super::log::{DATASET_PROPERTY, HISTORY_PROPERTY, UPKEEP_PROPERTY, app_id};
 use super::target::{Change, Target};
 use crate::error::Result;
 use crate::job::{WriteDisposition, WriteRules};
@@ -29,7 +29,7 @@ const IMPLIED_FEATURES: [&[&str]; 5] = [
 ];
 
 pub fn entry(table: &Target, change: &Change, rules: &WriteRules) -> Result<bytes::Bytes> {
-    let mut actions = layout(table, rules)?;
+    let mut actions = layout(table, rules, None)?;
     actions.extend(change.removed.iter().map(remove));
     actions.extend(change.added.iter().cloned().map(Action::Add));
     let partition_by = Some(table.partition_by.clone()).filter(|names| !names.is_empty());
@@ -56,13 +56,14 @@ pub fn entry(table: &Target, change: &Change, rules: &WriteRules) -> Result<byte
 }
 
 /// The first entry of a table that has no rows yet.
-pub fn founding(table: &Target, rules: &WriteRules) -> Result<bytes::Bytes> {
+pub fn founding(table: &Target, rules: &WriteRules, dataset: &str) -> Result<bytes::Bytes> {
     let operation = DeltaOperation::Write {
         mode: SaveMode::ErrorIfExists,
         partition_by: None,
         predicate: None,
     };
-    Ok(CommitData::new(layout(table, rules)?, operation, HashMap::new(), Vec::new()).get_bytes()?)
+    Ok(CommitData::new(layout(table, rules, Some(dataset))?, operation, HashMap::new(), Vec::new())
+        .get_bytes()?)
 }
 
 /// An entry that swaps files for others with the same rows.
@@ -76,8 +77,11 @@ pub fn compaction(removed: &[Add], added: &[Add], target_size: usize) -> Result<
     Ok(CommitData::new(actions.collect(), operation, HashMap::new(), Vec::new()).get_bytes()?)
 }
 
-fn layout(table: &Target, rules: &WriteRules) -> Result<Vec<Action>> {
-    Ok(protocol(table.head.as_deref(), rules)?.into_iter().chain(metadata(table, rules)?).collect())
+fn layout(table: &Target, rules: &WriteRules, dataset: Option<&str>) -> Result<Vec<Action>> {
+    Ok(protocol(table.head.as_deref(), rules)?
+        .into_iter()
+        .chain(metadata(table, rules, dataset)?)
+        .collect())
 }
 
 pub fn remove(file: &Add) -> Action {
@@ -114,7 +118,7 @@ fn protocol(head: Option<&Snapshot>, rules: &WriteRules) -> Result<Option<Action
         .transpose()?)
 }
 
-fn metadata(table: &Target, rules: &WriteRules) -> Result<Option<Action>> {
+fn metadata(table: &Target, rules: &WriteRules, dataset: Option<&str>) -> Result<Option<Action>> {
     let stored = table.head.as_ref().map(|head| head.schema());
     let field = |column: &Column| {
         Ok(as_stored(
@@ -137,6 +141,9 @@ fn metadata(table: &Target, rules: &WriteRules) -> Result<Option<Action>> {
     let settings = &mut after["configuration"];
     if (table.head.is_none() || rules.takes_over) && settings[UPKEEP_PROPERTY].is_null() {
         settings[UPKEEP_PROPERTY] = "true".into();
+    }
+    if let Some(dataset) = dataset {
+        settings[DATASET_PROPERTY] = dataset.into();
     }
     if rules.deletion_vectors && rules.is_selective() {
         settings["delta.enableDeletionVectors"] = "true".into();

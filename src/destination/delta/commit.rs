@@ -93,10 +93,10 @@ impl<'a> Loader<'a> {
     }
 
     /// Makes the tables that do not exist yet, without rows.
-    pub fn found(&self) -> Result<()> {
+    pub fn found(&self, dataset: &str) -> Result<()> {
         for load in &self.resource.tables {
             if let Some(table) = self.open(load)?.ok().filter(|table| table.head.is_none()) {
-                table.log.append(0, actions::founding(&table, &self.resource.write)?)?;
+                table.log.append(0, actions::founding(&table, &self.resource.write, dataset)?)?;
             }
         }
         Ok(())

@@ -32,6 +32,8 @@ use crate::storage::{Blob, Storage, runtime};
 pub const HISTORY_PROPERTY: &str = "freshet.validToColumn";
 /// The table property that says whether freshet looks after the table.
 pub const UPKEEP_PROPERTY: &str = "freshet.upkeep";
+/// Datasets share Tables/ in a lakehouse without schemas.
+pub const DATASET_PROPERTY: &str = "freshet.dataset";
 
 pub struct Log<'a> {
     /// The table's folder.

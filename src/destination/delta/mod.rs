@@ -24,16 +24,17 @@ use crate::job::DestinationConfig;
 use crate::package::{DataFile, Package, ResourceLoad, TableLoad};
 use crate::parallel;
 use crate::schema::{Column, TableSchema};
-use crate::storage::Storage;
+use crate::storage::{Service, Storage};
 use commit::Loader;
-use log::{Head, Log};
+use log::{DATASET_PROPERTY, Head, Log, file_name};
 use merge::Side;
 
 pub struct Delta {
     tables: Storage,
     seals: Seals,
-    /// Fabric shows any folder among the tables that is not one as "Unidentified".
-    is_scanned: bool,
+    /// The dataset's name, if it lies in a lakehouse's Tables/. Fabric shows any folder there that
+    /// is not a table as "Unidentified".
+    scanned_dataset: Option<String>,
     publisher: Option<Publisher>,
     heads: Recent<Head>,
     names: Recent<Vec<String>>,
@@ -55,7 +56,7 @@ impl Delta {
         Ok(Self {
             tables,
             seals,
-            is_scanned,
+            scanned_dataset: is_scanned.then(|| config.dataset.clone()),
             publisher,
             heads: Recent::default(),
             names: Recent::default(),
@@ -154,12 +155,48 @@ impl Destination for Delta {
     }
 
     fn table(&self, name: &str, job: &str) -> Result<Option<StoredTable>> {
-        self.with_log(name, |log| log.head()?.map(|head| log.describe(&head, job)).transpose())
+        self.with_log(name, |log| {
+            let Some(head) = log.head()? else { return Ok(None) };
+            let mut table = log.describe(&head, job)?;
+            let own = head.table_configuration().metadata().configuration().get(DATASET_PROPERTY);
+            if let Some((other, _)) =
+                own.zip(self.scanned_dataset.as_ref()).filter(|(own, ours)| own != ours)
+            {
+                table.obstacle = Some(format!(
+                    "it belongs to the dataset `{other}`, which shares this folder of the lakehouse"
+                ));
+            }
+            Ok(Some(table))
+        })
+    }
+
+    fn check_vacant(&self, table: &str) -> Result<()> {
+        if !self.table_names()?.iter().any(|name| name == table) {
+            return Ok(());
+        }
+        let files = self.folder(table).files("", true)?;
+        let foreign = files
+            .iter()
+            .find(|(path, _)| upkeep::is_data(path) && !Package::is_file_name(file_name(path)));
+        // Another writer may have made the table just now.
+        self.heads.clear();
+        match foreign {
+            Some((path, _)) if self.table(table, "")?.is_none() => Err(Error::input(format!("the folder of the new table `{table}` holds {path}, which is not part of a Delta table"))
+                .with_hint("move such files to the source, or give the resource or the dataset another name")),
+            _ => Ok(()),
+        }
     }
 
     fn reserve(&self, package: &Package) -> Result<()> {
-        let mut resources = package.resources.iter().filter(|_| self.is_scanned);
-        resources.try_for_each(|resource| Loader::new(self, package, resource).found())
+        // Some S3 servers ignore the condition that every seal and commit rests on.
+        if package.number == 1 && self.tables.location.service() == Some(Service::S3) {
+            self.seals.storage.probe()?;
+        }
+        let Some(dataset) = &self.scanned_dataset else { return Ok(()) };
+        package
+            .resources
+            .iter()
+            .try_for_each(|resource| Loader::new(self, package, resource).found(dataset))
     }
 
     fn upload(&self, tables: &[&TableLoad], folder: &Path) -> Result<()> {

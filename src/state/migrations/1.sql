@@ -34,6 +34,7 @@ CREATE TABLE files (
     hash TEXT NOT NULL,
     ends_mid_line INTEGER NOT NULL,
     first_record INTEGER,
+    is_passed_over INTEGER NOT NULL,
     PRIMARY KEY (pipeline, resource, name)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX files_by_time ON files (modified, size);
@@ -66,6 +67,8 @@ CREATE TABLE tables (
     shaped INTEGER NOT NULL,
     -- The latest package that Fabric has been told of, or 0.
     published INTEGER NOT NULL,
+    -- The job's settings for that, at the time.
+    published_as TEXT NOT NULL,
     PRIMARY KEY (pipeline, resource, name)
 ) STRICT;
 
@@ -76,4 +79,17 @@ CREATE TABLE failures (
     number INTEGER NOT NULL,
     load_id TEXT NOT NULL,
     PRIMARY KEY (pipeline, resource, number)
+) STRICT;
+
+-- What the daemon remembers of each job. Times are Unix microseconds.
+CREATE TABLE jobs (
+    job TEXT PRIMARY KEY,
+    known_since INTEGER NOT NULL,
+    is_paused INTEGER NOT NULL DEFAULT 0,
+    schedule TEXT,
+    ticked_at INTEGER,
+    succeeded_from INTEGER,
+    succeeded_at INTEGER,
+    decisions INTEGER NOT NULL DEFAULT 0,
+    alarm TEXT
 ) STRICT;

@@ -8,6 +8,7 @@ use buoyant_kernel::Snapshot;
 use chrono::Utc;
 
 pub use compact::rows_of;
+pub use vacuum::is_data;
 
 use super::Delta;
 use super::actions::CHECKPOINT_INTERVAL;

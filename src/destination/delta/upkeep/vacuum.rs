@@ -72,7 +72,7 @@ fn time_before(age: Duration) -> DateTime<Utc> {
 }
 
 /// Only what a Delta writer would have put there, so that nothing else in the folder is at risk.
-fn is_data(path: &str) -> bool {
+pub fn is_data(path: &str) -> bool {
     let name = file_name(path);
     path.rsplit('/').skip(1).all(|folder| folder.contains('='))
         && !name.starts_with(['_', '.'])

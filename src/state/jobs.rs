@@ -1,0 +1,91 @@
+//! What the daemon remembers of each job, and how commands beside it get word to it.
+
+use std::collections::HashMap;
+
+use chrono::{DateTime, Utc};
+use rusqlite::{Row, ToSql, params};
+
+use super::State;
+use crate::error::Result;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct JobRecord {
+    pub is_paused: bool,
+    /// The schedule, and the time up to which its ticks are dealt with.
+    pub ticked: Option<(String, DateTime<Utc>)>,
+    pub known_since: DateTime<Utc>,
+    /// The start and end of the last run that succeeded.
+    pub success: Option<(DateTime<Utc>, DateTime<Utc>)>,
+    /// How often a command has changed what counts as read.
+    pub decisions: i64,
+    /// The trouble that the webhook was last told of.
+    pub alarm: Option<String>,
+}
+
+impl State {
+    pub fn jobs(&self) -> Result<HashMap<String, JobRecord>> {
+        let read = |row: &Row| {
+            let time = |name| {
+                row.get::<_, Option<i64>>(name)
+                    .map(|micros| micros.and_then(DateTime::from_timestamp_micros))
+            };
+            let record = JobRecord {
+                is_paused: row.get("is_paused")?,
+                ticked: row.get::<_, Option<String>>("schedule")?.zip(time("ticked_at")?),
+                known_since: time("known_since")?.unwrap_or_default(),
+                success: time("succeeded_from")?.zip(time("succeeded_at")?),
+                decisions: row.get("decisions")?,
+                alarm: row.get("alarm")?,
+            };
+            Ok((row.get("job")?, record))
+        };
+        Ok(self
+            .db
+            .prepare_cached("SELECT * FROM jobs")?
+            .query_map([], read)?
+            .collect::<Result<_, _>>()?)
+    }
+
+    /// It moves whenever another connection writes.
+    pub fn version(&self) -> Result<i64> {
+        Ok(self.db.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))?)
+    }
+
+    pub fn introduce(&self, job: &str) -> Result<()> {
+        let insert = "INSERT OR IGNORE INTO jobs (job, known_since) VALUES (?, ?)";
+        Ok(self.db.execute(insert, params![job, Utc::now().timestamp_micros()]).map(drop)?)
+    }
+
+    fn set(&self, job: &str, assignments: &str, values: &[&dyn ToSql]) -> Result<()> {
+        self.introduce(job)?;
+        let values = [values, &[&job]].concat();
+        Ok(self
+            .db
+            .execute(&format!("UPDATE jobs SET {assignments} WHERE job = ?"), &*values)
+            .map(drop)?)
+    }
+
+    pub fn set_paused(&self, job: &str, is_paused: bool) -> Result<()> {
+        self.set(job, "is_paused = ?", params![is_paused])
+    }
+
+    pub fn set_ticked(&self, job: &str, schedule: &str, time: DateTime<Utc>) -> Result<()> {
+        self.set(job, "schedule = ?, ticked_at = ?", params![schedule, time.timestamp_micros()])
+    }
+
+    pub fn set_success(&self, job: &str, from: DateTime<Utc>, to: DateTime<Utc>) -> Result<()> {
+        self.set(
+            job,
+            "succeeded_from = ?, succeeded_at = ?",
+            params![from.timestamp_micros(), to.timestamp_micros()],
+        )
+    }
+
+    pub fn count_decision(&self, job: &str) -> Result<()> {
+        self.set(job, "decisions = decisions + 1", &[])
+    }
+
+    pub fn set_alarm(&self, job: &str, alarm: Option<&str>) -> Result<()> {
+        self.set(job, "alarm = ?", params![alarm])
+    }
+}
