@@ -9,6 +9,7 @@ pub mod fabric;
 mod faults;
 pub mod format;
 pub mod job;
+pub mod lineage;
 pub mod normalize;
 pub mod package;
 mod parallel;
@@ -19,3 +20,9 @@ pub mod source;
 pub mod state;
 pub mod storage;
 pub mod telemetry;
+mod words;
+
+/// An environment variable. One that is empty counts as not set.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}

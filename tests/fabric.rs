@@ -200,7 +200,7 @@ fn tables_written_in_place_are_never_unidentified() {
 }
 
 fn run_with(project: &Project, variables: &[(&str, &str)]) -> Ran {
-    project.command("run job").envs(variables.iter().copied()).output().unwrap().into()
+    project.freshet_with("run job", variables)
 }
 
 #[test]

@@ -18,6 +18,6 @@ mod recovery;
 mod rejects;
 mod stores;
 mod support;
-mod traces;
+mod telemetry;
 mod upkeep;
 mod write_model;

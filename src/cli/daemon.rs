@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use chrono::{SecondsFormat, Utc};
 use serde_json::json;
 
-use super::{receipt, text};
+use super::text;
 use crate::daemon::{self, Event};
 use crate::error::{Error, Result};
 use crate::job::Project;
@@ -21,26 +21,31 @@ pub struct Address {
 }
 
 pub fn serve(project: Project, address: Address, json: bool) -> Result<()> {
-    let telemetry = Telemetry::from_env()?;
-    let traces = telemetry.clone();
-    let served = daemon::serve(project, address.listen, move |event| match event {
-        Event::Ran(report) => {
-            traces.send(report);
-            let _ = text::show(report, json, lines);
-            if let Some(error) =
-                report.error.clone().filter(|_| !json && report.status == RunStatus::Failed)
-            {
-                text::say(error.with_summary(format!("job `{}` failed", report.job)));
+    let telemetry = Telemetry::from_env(&project.state, true)?;
+    let served =
+        daemon::serve(project, address.listen, telemetry.clone(), move |event| match event {
+            Event::Ran(report) => {
+                let _ = text::show(report, json, lines);
+                if let Some(error) =
+                    report.error.clone().filter(|_| !json && report.status == RunStatus::Failed)
+                {
+                    text::say(error.with_summary(format!("job `{}` failed", report.job)));
+                }
             }
-        }
-        Event::News(news) if json => {
-            text::say(json!({"time": now(), "level": "info", "message": news}))
-        }
-        Event::Trouble(error) if json => log_error(error),
-        Event::News(news) => text::say(format!("{} {news}", now())),
-        Event::Trouble(error) => text::say(format!("{} {error}", now())),
-    });
-    super::run::flush(&telemetry);
+            Event::News(news) if json => {
+                text::say(json!({"time": now(), "level": "info", "message": news}))
+            }
+            Event::Trouble(error) if json => log_error(error),
+            Event::News(news) => text::say(format!("{} {news}", now())),
+            Event::Trouble(error) => text::say(format!("{} {error}", now())),
+        });
+    for failure in telemetry.shut_down() {
+        text::say(if json {
+            json!({"time": now(), "level": "warning", "message": failure}).to_string()
+        } else {
+            format!("{} warning: {failure}", now())
+        });
+    }
     served
 }
 
@@ -50,7 +55,7 @@ pub fn log_error(error: &Error) {
 }
 
 fn lines(report: &Report) -> String {
-    let lines = receipt::remarks(report).chain([receipt::summary(report)]);
+    let lines = report.remarks().chain([report.summary()]);
     let lines = lines.map(|line| format!("{} {} ({}): {line}", now(), report.job, report.trigger));
     lines.collect::<Vec<_>>().join("\n")
 }

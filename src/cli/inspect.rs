@@ -3,13 +3,13 @@
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use super::receipt;
-use super::text::{self, time};
+use super::text;
 use crate::destination;
 use crate::error::Result;
 use crate::job::Project;
 use crate::run::{ColumnReport, Report, stored_family};
 use crate::state::{PackageRow, State, Status};
+use crate::words::time;
 
 const RECENT_RUNS: u32 = 20;
 
@@ -41,7 +41,7 @@ pub fn status(project: &Project, job: Option<String>, json: bool) -> Result<()> 
         if let Some(state) = &state {
             let pipeline = state.pipeline(&job.name, &job.destination.dataset_location().url())?;
             (last_package, failed) = (pipeline.last_sealed()?, pipeline.failures()?);
-            runs = state.recent_runs(Some(&job.name), run_count)?;
+            runs = state.recent_runs(&job.name, run_count)?;
         }
         let (trigger, next_tick) = (
             job.trigger.to_string(),
@@ -66,12 +66,7 @@ fn describe_statuses(statuses: &[JobStatus]) -> String {
         (text::heading(&["job", "trigger", "started", "result"]), String::new());
     for JobStatus { job, trigger, is_paused, next_tick, last_package, failed, runs } in statuses {
         rows.extend(runs.iter().map(|run| {
-            vec![
-                job.clone(),
-                run.trigger.to_string(),
-                time(run.time.started_at),
-                receipt::summary(run),
-            ]
+            vec![job.clone(), run.trigger.to_string(), time(run.time.started_at), run.summary()]
         }));
         rows.extend(
             runs.is_empty().then(|| {

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{inspect, receipt, text};
+use super::{inspect, text};
 use crate::destination::Upkept;
 use crate::error::Result;
 use crate::job::Project;
@@ -36,10 +36,7 @@ pub fn maintain(project: &Project, job: Option<String>, json: bool) -> Result<()
     }
     text::show(&all, json, |all| {
         let lines = all.iter().flat_map(|Maintained { tables, shortcuts, warnings, .. }| {
-            tables
-                .iter()
-                .map(receipt::upkeep)
-                .chain(receipt::publication(shortcuts, false, warnings))
+            tables.iter().map(Upkept::describe).chain(run::publication(shortcuts, false, warnings))
         });
         Some(lines.collect::<Vec<_>>().join("\n"))
             .filter(|text| !text.is_empty())

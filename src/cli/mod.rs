@@ -4,6 +4,7 @@ mod check;
 mod daemon;
 mod init;
 mod inspect;
+mod lineage;
 mod load;
 mod maintain;
 mod receipt;
@@ -76,6 +77,11 @@ enum Command {
     /// Show, rewind or rebuild cursors and the list of files read
     #[command(subcommand)]
     State(recovery::State),
+    /// Show what lies upstream and downstream of a table
+    Lineage {
+        /// Its name, or DATASET.NAME
+        table: String,
+    },
     /// Show the tables and columns of jobs
     Schema {
         /// [default: every job]
@@ -120,6 +126,7 @@ fn execute(Arguments { project, state, json, command }: Arguments) -> Result<()>
         Command::Check { job } => check::check(&open()?, job, json),
         Command::Maintain { job } => maintain::maintain(&open()?, job, json),
         Command::Status { job } => inspect::status(&open()?, job, json),
+        Command::Lineage { table } => lineage::show(&open()?, &table, json),
         Command::Schema { job } => inspect::schema(&open()?, job, json),
     }
 }

@@ -1,12 +1,13 @@
 //! A run's report in words.
 
-use indicatif::{DecimalBytes, HumanCount};
+use indicatif::HumanCount;
 
-use super::text::{count, heading, table, time};
-use crate::destination::{Tally, Upkept};
-use crate::job::{Ticks, WriteDisposition};
+use super::text::{heading, table};
+use crate::destination::Tally;
+use crate::job::WriteDisposition;
 use crate::normalize::LeftOut;
-use crate::run::{Cause, Report, RunStatus, TableReport};
+use crate::run::{Report, RunStatus, TableReport};
+use crate::words::count;
 
 const COLUMNS_NAMED: usize = 5;
 
@@ -56,91 +57,11 @@ pub fn receipt(report: &Report) -> String {
             format!("{}: {} {fate}", resource.name, count(number, noun))
         }));
     }
-    lines.extend(remarks(report));
+    lines.extend(report.remarks());
     if report.status != RunStatus::Failed {
-        lines.push(summary(report));
+        lines.push(report.summary());
     }
     lines.join("\n")
-}
-
-pub fn remarks(report: &Report) -> impl Iterator<Item = String> {
-    let is_late = |ticks: &Ticks| ticks.count > 1 || report.trigger == Cause::CatchUp;
-    let ticks = report.ticks.filter(|ticks| is_late(ticks) && report.status != RunStatus::Missed);
-    let ticks = ticks.map(|ticks| {
-        format!("stands for {} since {}", count(ticks.count as u64, "tick"), time(ticks.first))
-    });
-    let disposed = (report.files_disposed > 0)
-        .then(|| format!("took away {}", count(report.files_disposed as u64, "loaded file")));
-    let notes = ticks
-        .into_iter()
-        .chain(report.notes.clone())
-        .chain(disposed)
-        .map(|note| format!("note: {note}"));
-    notes.chain(report.upkeep.iter().map(upkeep)).chain(publication(
-        &report.shortcuts,
-        report.refreshed_sql,
-        &report.warnings,
-    ))
-}
-
-pub fn publication(
-    shortcuts: &[String],
-    refreshed_sql: bool,
-    warnings: &[String],
-) -> impl Iterator<Item = String> {
-    let made = shortcuts.iter().map(|path| format!("made the shortcut {path}"));
-    made.chain(refreshed_sql.then(|| "refreshed the SQL endpoint".to_owned()))
-        .chain(warnings.iter().map(|warning| format!("warning: {warning}")))
-}
-
-pub fn upkeep(done: &Upkept) -> String {
-    let files = |number: usize, noun| count(number as u64, noun);
-    let deeds = [
-        (done.files_compacted > 0).then(|| {
-            format!("compacted {} into {}", files(done.files_compacted, "file"), done.files_written)
-        }),
-        (done.files_deleted > 0).then(|| {
-            format!(
-                "deleted {} ({})",
-                files(done.files_deleted, "old file"),
-                DecimalBytes(done.bytes_deleted)
-            )
-        }),
-        (done.log_files_deleted > 0)
-            .then(|| format!("deleted {}", files(done.log_files_deleted, "old log file"))),
-        done.skipped.as_ref().map(|why| format!("passed over, because {why}")),
-    ];
-    let deeds: Vec<String> = deeds.into_iter().flatten().collect();
-    format!(
-        "{}: {}",
-        done.table,
-        if deeds.is_empty() { "nothing to do".to_owned() } else { deeds.join(", ") }
-    )
-}
-
-pub fn summary(report: &Report) -> String {
-    let files =
-        count(report.resources.iter().map(|resource| resource.file_count as u64).sum(), "file");
-    let bytes = DecimalBytes(report.resources.iter().map(|resource| resource.bytes).sum());
-    let (rows, tables) = (count(report.rows(), "row"), count(report.tables.len() as u64, "table"));
-    match (report.status, &report.error) {
-        (RunStatus::Stopped, Some(error)) => format!("Stopped: {}", error.cause),
-        (RunStatus::Missed, _) => report
-            .ticks
-            .map(|ticks| {
-                format!("Missed {} since {}", count(ticks.count as u64, "tick"), time(ticks.first))
-            })
-            .unwrap_or_default(),
-        (_, Some(error)) => format!("Failed: {}", error.cause),
-        (RunStatus::UpToDate, _) => "Nothing new to load".to_owned(),
-        (RunStatus::DryRun, _) => {
-            format!("Would load {rows} into {tables} from {files} ({bytes}); nothing was committed")
-        }
-        _ => format!(
-            "Loaded {rows} into {tables} from {files} ({bytes}) in {:.2}s",
-            report.time.seconds()
-        ),
-    }
 }
 
 fn row(table: &TableReport, in_full: bool) -> Vec<String> {

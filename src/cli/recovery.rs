@@ -3,11 +3,13 @@
 use clap::Subcommand;
 use serde_json::json;
 
-use super::text::{self, count, heading, table};
+use super::text::{self, heading, table};
 use crate::error::{Error, Result};
 use crate::job::Project;
 use crate::package::Purpose;
-use crate::run::{self, PackageReport, ResourceState, Rewind, Run, Standing};
+use crate::run::{self, PackageReport, ResourceState, Rewind, Run, RunStatus, Standing};
+use crate::telemetry::Telemetry;
+use crate::words::{count, time};
 
 const RECENT_PACKAGES: usize = 20;
 
@@ -143,7 +145,12 @@ fn change(
     json: bool,
     work: impl FnMut(&mut Run) -> Result<()>,
 ) -> Result<()> {
+    let telemetry = Telemetry::from_env(&project.state, false)?;
     let (report, outcome) = run::manage(&project.job(job)?, &project.state, dry_run, work);
+    if report.status != RunStatus::Running {
+        telemetry.send(&report);
+    }
+    super::run::flush(telemetry);
     outcome?;
     let result = json!({"job": report.job, "dry_run": dry_run, "notes": report.notes, "tables": report.tables});
     text::show(&result, json, |_| {
@@ -170,7 +177,7 @@ fn describe_packages(packages: &[PackageReport]) -> String {
         vec![
             package.job.clone(),
             package.number.to_string(),
-            text::time(package.created_at),
+            time(package.created_at),
             package.status.to_string(),
             holds,
         ]
@@ -192,7 +199,7 @@ fn describe_package(package: &PackageReport) -> String {
     parts.extend((rows.len() > 1).then(|| table(&rows, &[2])));
     let mut rows = heading(&["failed attempt", "kind", "cause"]);
     rows.extend(package.attempts.iter().map(|attempt| {
-        vec![text::time(attempt.time), attempt.retry.to_string(), attempt.error.cause.clone()]
+        vec![time(attempt.time), attempt.retry.to_string(), attempt.error.cause.clone()]
     }));
     parts.extend((rows.len() > 1).then(|| table(&rows, &[])));
     parts.join("\n\n")

@@ -1,5 +1,6 @@
 //! `freshet run`, and the progress bar.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -7,10 +8,10 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{receipt, text};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::job::{Job, Project};
 use crate::progress::Progress;
-use crate::run::{self, Options};
+use crate::run::{self, Options, Parent};
 use crate::telemetry::Telemetry;
 
 const REDRAW: Duration = Duration::from_millis(150);
@@ -36,17 +37,20 @@ pub fn job(
     json: bool,
 ) -> Result<()> {
     let job = project.job(&job)?;
+    let names = if job.takes_files_away() { project.job_names()? } else { Vec::new() };
+    let all_jobs = names.iter().flat_map(|name| project.job(name)).map(Arc::new).collect();
     run_and_report(
         project,
         &job,
-        &Options { dry_run, adopt, full_refresh, ..Options::default() },
+        &Options { dry_run, adopt, full_refresh, all_jobs, ..Options::default() },
         json,
     )
     .map_err(|error| error.with_summary(format!("job `{}` failed", job.name)))
 }
 
 pub fn run_and_report(project: &Project, job: &Job, options: &Options, json: bool) -> Result<()> {
-    let (telemetry, progress) = (Telemetry::from_env()?, Progress::default());
+    let (telemetry, progress) = (Telemetry::from_env(&project.state, false)?, Progress::default());
+    let options = &Options { parent: parent_from_env()?, ..options.clone() };
     let report = std::thread::scope(|scope| {
         let (_running, ended) = mpsc::channel();
         scope.spawn(|| draw(&progress, &job.name, ended));
@@ -56,13 +60,24 @@ pub fn run_and_report(project: &Project, job: &Job, options: &Options, json: boo
     if !options.dry_run {
         telemetry.send(&report);
     }
-    flush(&telemetry);
+    flush(telemetry);
     report.error.map_or(Ok(()), Err)
 }
 
-pub fn flush(telemetry: &Telemetry) {
-    if !telemetry.shut_down() {
-        text::say("warning: the OpenTelemetry collector did not take the trace");
+pub fn flush(telemetry: Telemetry) {
+    telemetry.shut_down().iter().for_each(|failure| text::say(format!("warning: {failure}")));
+}
+
+/// As Airflow gives it to dbt. A namespace may hold slashes.
+fn parent_from_env() -> Result<Option<Parent>> {
+    let Some(id) = crate::variable("OPENLINEAGE_PARENT_ID") else { return Ok(None) };
+    match id.rsplitn(3, '/').collect::<Vec<_>>()[..] {
+        [run_id, job, namespace] if uuid::Uuid::try_parse(run_id).is_ok() => Ok(Some(Parent {
+            namespace: Some(namespace.to_owned()),
+            job: job.to_owned(),
+            run_id: run_id.to_owned(),
+        })),
+        _ => Err(Error::usage("OPENLINEAGE_PARENT_ID is not NAMESPACE/JOB/RUN_ID")),
     }
 }
 

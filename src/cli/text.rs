@@ -49,17 +49,8 @@ pub fn table(rows: &[Vec<String>], right: &[usize]) -> String {
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-pub fn time(time: chrono::DateTime<chrono::Utc>) -> String {
-    time.format("%Y-%m-%d %H:%M:%SZ").to_string()
-}
-
 pub fn heading(titles: &[&str]) -> Vec<Vec<String>> {
     vec![titles.iter().map(|&title| title.to_owned()).collect()]
-}
-
-/// As in "1 row" and "12,408 rows".
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
 }
 
 /// Says all but the gravest error, which is left to set the exit status.

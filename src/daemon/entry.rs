@@ -35,7 +35,10 @@ pub struct Entry {
     pub needs_listing: bool,
     /// The last run left something for the next, such as a shortcut.
     pub has_loose_ends: bool,
-    pub waiting: usize,
+    /// Files, each with the reason.
+    pub waiting: Vec<(String, &'static str)>,
+    /// The job whose success has set it off.
+    pub parent: Option<String>,
     /// Since the last success.
     pub failures: u32,
     /// Since a trigger last fired.
@@ -67,7 +70,9 @@ pub struct Running {
 
 pub struct Scan {
     pub due: Instant,
-    pub is_running: bool,
+    pub running_since: Option<Instant>,
+    /// When one last succeeded.
+    pub last: Option<DateTime<Utc>>,
     /// The versions of the files at the last scan.
     pub known: Option<Arc<HashSet<u64>>>,
 }
@@ -99,8 +104,9 @@ impl Entry {
             retries: 0,
             needs_listing: true,
             has_loose_ends: false,
-            waiting: 0,
-            scan: Scan { due: Instant::now(), is_running: false, known: None },
+            waiting: Vec::new(),
+            parent: None,
+            scan: Scan { due: Instant::now(), running_since: None, last: None, known: None },
             is_removed: false,
         }
     }
@@ -147,6 +153,17 @@ impl Entry {
 
     pub fn list_anew(&mut self) {
         (self.noticed.only_since, self.needs_listing) = (None, true);
+    }
+
+    /// Or since the job became known.
+    pub fn since_success(&self) -> Duration {
+        let since = self.record.success.map_or(self.record.known_since, |(_, end)| end);
+        (Utc::now() - since).to_std().unwrap_or_default()
+    }
+
+    pub fn is_late(&self) -> bool {
+        !self.record.is_paused
+            && self.job.trigger.expect_every.is_some_and(|within| self.since_success() > within.0)
     }
 
     pub fn is_failing(&self) -> bool {

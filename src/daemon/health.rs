@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use chrono::Utc;
-
 use super::supervisor::Supervisor;
 use crate::run::{Cause, Report};
 
-const FAILING: &str = "failing";
-const LATE: &str = "late";
+const FAILING: u8 = 1;
+const LATE: u8 = 2;
 
 impl Supervisor {
     /// Of a run in any process.
@@ -16,6 +14,7 @@ impl Supervisor {
         let follows = |after: &[String]| after.iter().any(|earlier| earlier == name);
         for later in self.entries.values_mut().filter(|later| follows(&later.job.trigger.after.0)) {
             later.request(Cause::After, Duration::ZERO);
+            later.parent = Some(name.to_owned());
         }
         let Some(entry) = self.entries.get_mut(name) else { return };
         (entry.failures, entry.retries) = (0, 0);
@@ -29,12 +28,21 @@ impl Supervisor {
         let Some(entry) = self.entries.get_mut(&report.job) else { return };
         let retries = entry.job.trigger.retries;
         // Nothing else would bring the files of a watched folder back.
-        if entry.retries < retries || entry.job.trigger.watch {
-            entry.request(Cause::Retry, entry.backoff());
-        }
+        let pause = (entry.retries < retries || entry.job.trigger.watch).then(|| entry.backoff());
+        pause.inspect(|&pause| entry.request(Cause::Retry, pause));
         (entry.failures, entry.retries) =
             (entry.failures.saturating_add(1), entry.retries.saturating_add(1));
-        if entry.failures > retries {
+        let failures = entry.failures;
+        match pause {
+            Some(pause) if failures == 1 => {
+                self.say(&format!("{}: trying again in {pause:.0?}, then less often", report.job))
+            }
+            None if retries > 0 => {
+                self.say(&format!("{}: given up until its next trigger", report.job))
+            }
+            _ => {}
+        }
+        if failures > retries {
             self.raise_failure(report);
         }
     }
@@ -48,14 +56,12 @@ impl Supervisor {
     }
 
     pub fn check_expectations(&mut self) {
-        let now = Utc::now();
-        let overdue = self.entries.iter().filter_map(|(name, entry)| {
-            let within = entry.job.trigger.expect_every.filter(|_| {
-                !entry.record.is_paused && entry.record.alarm.as_deref() != Some(LATE)
-            })?;
-            let since = entry.record.success.map_or(entry.record.known_since, |(_, end)| end);
-            ((now - since).to_std().ok()? > within.0).then(|| (name.clone(), within))
-        });
+        let overdue = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.is_late() && entry.record.alarms & LATE == 0);
+        let overdue = overdue
+            .filter_map(|(name, entry)| Some((name.clone(), entry.job.trigger.expect_every?)));
         for (name, within) in overdue.collect::<Vec<_>>() {
             let news = format!("Job `{name}` has not succeeded within {within}");
             self.say(&news);
@@ -79,16 +85,14 @@ impl Supervisor {
         }
     }
 
-    /// Each trouble is told of once, across restarts too. Being late is the graver one.
-    fn set_alarm(&mut self, name: &str, alarm: Option<&str>, news: impl FnOnce() -> String) {
+    /// Each trouble is told of once, across restarts too. None ends them all.
+    fn set_alarm(&mut self, name: &str, trouble: Option<u8>, news: impl FnOnce() -> String) {
         let Some(entry) = self.entries.get_mut(name) else { return };
-        let told = entry.record.alarm.as_deref();
-        if told == alarm || alarm == Some(FAILING) && told == Some(LATE) {
-            return;
+        let alarms = trouble.map_or(0, |trouble| entry.record.alarms | trouble);
+        if std::mem::replace(&mut entry.record.alarms, alarms) != alarms {
+            self.with_state(|state| state.set_alarms(name, alarms));
+            self.alert(news());
         }
-        entry.record.alarm = alarm.map(str::to_owned);
-        self.with_state(|state| state.set_alarm(name, alarm));
-        self.alert(news());
     }
 
     pub fn alert(&self, news: String) {

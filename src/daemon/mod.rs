@@ -9,12 +9,14 @@ mod entry;
 mod health;
 mod reload;
 mod runs;
+mod status;
 mod supervisor;
 mod watch;
 mod webhook;
 
 use std::net::SocketAddr;
 use std::sync::mpsc::{self, Sender};
+use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -25,7 +27,8 @@ use crate::job::Project;
 use crate::run::Report;
 use crate::state::State;
 use crate::storage::runtime;
-use supervisor::Supervisor;
+use crate::telemetry::{JobGauges, Telemetry};
+use supervisor::{DAEMON_LOCK, Supervisor};
 
 pub enum Event<'a> {
     Ran(&'a Report),
@@ -43,22 +46,32 @@ impl Mailbox {
     fn post(&self, message: impl FnOnce(&mut Supervisor) + Send + 'static) {
         let _ = self.0.send(Box::new(message));
     }
+
+    fn gauges(&self) -> Vec<JobGauges> {
+        let (sender, answer) = mpsc::channel();
+        self.post(move |supervisor| drop(sender.send(supervisor.gauges())));
+        answer.recv_timeout(Duration::from_secs(1)).unwrap_or_default()
+    }
 }
 
 pub fn serve(
     project: Project,
     listen: Option<SocketAddr>,
+    telemetry: Telemetry,
     listener: impl Fn(Event) + 'static,
 ) -> Result<()> {
     project.job_names()?;
-    let _only_one = State::try_lock(&project.state, ".daemon")?.ok_or_else(|| {
+    let only_one = State::try_lock(&project.state, DAEMON_LOCK)?.ok_or_else(|| {
         Error::system(format!("another daemon is using {}", project.state.display()))
     })?;
     let (sender, messages) = mpsc::channel();
     let mailbox = Mailbox(sender);
     forward_signals(&mailbox)?;
-    let address = api::start(&project, listen, mailbox.clone())?;
-    let mut supervisor = Supervisor::start(project, mailbox, Box::new(listener))?;
+    let address = api::start(&project, listen, mailbox.clone(), &telemetry)?;
+    let asked = mailbox.clone();
+    telemetry.metrics.as_ref().inspect(|metrics| metrics.observe(move || asked.gauges()));
+    let mut supervisor = Supervisor::start(project, mailbox, telemetry, Box::new(listener))?;
+    supervisor.only_one = Some(only_one);
     let address = address.map_or_else(
         || format!("no API, because {} is taken", api::DEFAULT_ADDRESS),
         |address| format!("listening on http://{address}"),

@@ -101,7 +101,12 @@ impl Supervisor {
             changes.push(format!("{name} is gone"));
         }
         self.entries.retain(|_, entry| !entry.is_removed || entry.running.is_some());
-        self.files.jobs.retain(|name, _| names.binary_search(name).is_ok());
+        // A job that follows one that is gone is read again, which reports that.
+        let exists = |name: &String| names.binary_search(name).is_ok();
+        let is_whole = |name: &String| {
+            self.entries.get(name).is_none_or(|entry| entry.job.trigger.after.0.iter().all(exists))
+        };
+        self.files.jobs.retain(|name, _| exists(name) && is_whole(name));
         self.files
             .errors
             .retain(|name, _| name == "freshet.toml" || names.binary_search(name).is_ok());
@@ -165,6 +170,7 @@ impl Supervisor {
 
     fn install(&mut self, job: Job, records: &HashMap<String, JobRecord>) {
         let (name, now, schedule) = (job.name.clone(), Utc::now(), job.trigger.schedule());
+        self.telemetry.metrics.iter().for_each(|metrics| metrics.introduce(&name));
         if !records.contains_key(&name) {
             self.with_state(|state| state.introduce(&name));
         }

@@ -11,7 +11,7 @@ use super::supervisor::Supervisor;
 use crate::error::{Error, Kind, guarded};
 use crate::job::Ticks;
 use crate::progress::Progress;
-use crate::run::{self, Cause, Options, Report, RunStatus};
+use crate::run::{self, Cause, Options, Parent, Report, RunStatus};
 use crate::source::{Noticed, Sign};
 
 /// How long a run that is past its timeout keeps its slot.
@@ -59,7 +59,21 @@ impl Supervisor {
         })
     }
 
+    fn parent_of(&mut self, name: &str) -> Option<Parent> {
+        let job = self.entries.get_mut(name)?.parent.take()?;
+        let runs = self.with_state(|state| state.recent_runs::<Report>(&job, 5))?;
+        Some(Parent {
+            namespace: None,
+            run_id: runs.into_iter().find(Report::is_success)?.run_id,
+            job,
+        })
+    }
+
     fn start_run(&mut self, name: &str) {
+        let parent = self.parent_of(name);
+        let needs_all = self.entries.get(name).is_some_and(|entry| entry.job.takes_files_away());
+        let all_jobs =
+            self.entries.values().filter(|_| needs_all).map(|entry| entry.job.clone()).collect();
         let Some(entry) = self.entries.get_mut(name).filter(|entry| entry.ready_at().is_some())
         else {
             return;
@@ -79,6 +93,9 @@ impl Supervisor {
             settle: Duration::from_secs(self.project.daemon().settle_seconds.into()),
             noticed: Some(Noticed { files: std::mem::take(&mut entry.noticed.files), only_since }),
             ticks: entry.ticks_until(started_at).filter(|_| has_tick),
+            parent,
+            all_jobs,
+            due_at: Some(started_at - wish.due.elapsed()),
             ..Options::default()
         };
         entry.needs_listing = false;
@@ -114,7 +131,7 @@ impl Supervisor {
         entry.wish.iter_mut().for_each(|wish| wish.due = wish.due.max(Instant::now()));
         entry.noticed.only_since =
             Some(report.last_package).filter(|_| report.is_success() && !entry.needs_listing);
-        entry.waiting = report.waiting.files.len();
+        entry.waiting.clone_from(&report.waiting.files);
         let left = report.waiting.files.iter().map(|(name, _)| {
             (name.clone(), noticed.files.get(name).copied().unwrap_or(Sign::Changed))
         });
@@ -130,7 +147,8 @@ impl Supervisor {
             .again_in
             .filter(|_| report.is_success())
             .inspect(|&delay| entry.request(Cause::Watch, delay));
-        entry.has_loose_ends = !report.is_success() || !report.warnings.is_empty();
+        entry.has_loose_ends =
+            !report.is_success() || !report.warnings.is_empty() || report.awaits_others;
         // A bad file fails every try, and is told of once after each start.
         let is_told = report.is_repeat && (entry.is_failing() || report.is_success());
         if entry.is_removed {
@@ -142,6 +160,7 @@ impl Supervisor {
         if running.has_tick && (self.stopping.is_none() || report.is_success()) {
             self.mark_ticked(name, running.started_at);
         }
+        self.last_run_ended = Some(Instant::now());
         self.read_records();
         self.tell_of_schema(&report);
         if report.status == RunStatus::Failed {

@@ -16,8 +16,10 @@ use super::{Event, Mailbox, Message};
 use crate::error::{Error, Kind, Result};
 use crate::job::Project;
 use crate::run::{self, Cause, Report, RunStatus};
-use crate::state::State;
+use crate::state::{JobLock, State};
+use crate::telemetry::Telemetry;
 
+pub const DAEMON_LOCK: &str = ".daemon";
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A tick that is found later than this was missed, as when the machine slept.
 const MOST_LATE: TimeDelta = TimeDelta::seconds(60);
@@ -29,8 +31,11 @@ pub struct Supervisor {
     pub files: Files,
     pub watcher: Watcher,
     pub webhook: Webhook,
+    pub telemetry: Telemetry,
     /// When the grace period ends.
     pub stopping: Option<Instant>,
+    pub only_one: Option<JobLock>,
+    pub last_run_ended: Option<Instant>,
     listener: Box<dyn Fn(Event)>,
     alarm: Alarm,
     /// With the version that the entries' records are from.
@@ -40,7 +45,12 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn start(project: Project, mailbox: Mailbox, listener: Box<dyn Fn(Event)>) -> Result<Self> {
+    pub fn start(
+        project: Project,
+        mailbox: Mailbox,
+        telemetry: Telemetry,
+        listener: Box<dyn Fn(Event)>,
+    ) -> Result<Self> {
         let mut supervisor = Self {
             watcher: Watcher::start(mailbox.clone())?,
             webhook: Webhook::start(mailbox.clone())?,
@@ -48,8 +58,11 @@ impl Supervisor {
             project,
             entries: BTreeMap::new(),
             mailbox,
+            telemetry,
             files: Files::default(),
             stopping: None,
+            only_one: None,
+            last_run_ended: None,
             listener,
             state: None,
             started_at: Utc::now(),
@@ -92,6 +105,10 @@ impl Supervisor {
         self.check_expectations();
         self.start_scans();
         self.reload_if_due();
+        // The allocator gives memory back only when it is next busy, which may be tomorrow.
+        if self.last_run_ended.take_if(|ended| ended.elapsed() > 2 * HEARTBEAT).is_some() {
+            mimalloc::collect(true);
+        }
     }
 
     /// A second signal ends the grace period.
@@ -170,7 +187,7 @@ impl Supervisor {
             }
             succeeded.extend((record.success > entry.record.success).then_some(name));
             // These are ours to write, so ours are the newer.
-            (record.ticked, record.alarm) = (entry.record.ticked.take(), entry.record.alarm.take());
+            (record.ticked, record.alarms) = (entry.record.ticked.take(), entry.record.alarms);
             entry.record = record;
         }
         succeeded.iter().for_each(|name| self.on_success(name));
@@ -178,10 +195,12 @@ impl Supervisor {
 
     /// Jobs go on without the state, and their runs rebuild it.
     pub fn with_state<T>(&mut self, work: impl FnOnce(&State) -> Result<T>) -> Option<T> {
-        let kept = self.state.take().filter(|(state, _)| state.is_current());
-        let state =
-            kept.map_or_else(|| State::open(&self.project.state).map(|state| (state, None)), Ok);
-        let outcome = state.and_then(|state| work(&state.0).inspect(|_| self.state = Some(state)));
+        let state = match self.state.take() {
+            Some((state, _)) if !state.is_current() => self.restore_state(),
+            Some(kept) => Ok(kept),
+            None => State::open(&self.project.state).map(|state| (state, None)),
+        };
+        let outcome = state.and_then(|state| work(&self.state.insert(state).0));
         if let Some(error) = outcome.as_ref().err().filter(|_| !self.is_state_broken) {
             self.complain("the daemon cannot use its state", error.clone());
         }
@@ -189,7 +208,28 @@ impl Supervisor {
         outcome.ok()
     }
 
+    /// After the state was lost, it puts back what no seal holds.
+    fn restore_state(&mut self) -> Result<(State, Option<i64>)> {
+        self.only_one = None;
+        self.only_one = State::try_lock(&self.project.state, DAEMON_LOCK)?;
+        let state = State::open(&self.project.state)?;
+        for (name, Entry { record, .. }) in &self.entries {
+            record.is_paused.then(|| state.set_paused(name, true)).transpose()?;
+            record
+                .ticked
+                .as_ref()
+                .map(|(schedule, time)| state.set_ticked(name, schedule, *time))
+                .transpose()?;
+        }
+        Ok((state, None))
+    }
+
     pub fn tell(&self, event: Event) {
+        match event {
+            Event::Ran(report) => self.telemetry.send(report),
+            Event::News(news) => self.telemetry.log_news(news),
+            Event::Trouble(error) => self.telemetry.log_trouble(error),
+        }
         (self.listener)(event);
     }
 

@@ -8,6 +8,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use chrono::Utc;
 use notify::event::{AccessKind, AccessMode, ModifyKind, RenameMode};
 use notify::{Config, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
 
@@ -23,6 +24,9 @@ use crate::storage::runtime;
 /// How often folders that do not exist are looked for, and how often all are checked for a swap.
 const LOOK_FOR_MISSING: Duration = Duration::from_secs(1);
 const LOOK_FOR_SWAPS: Duration = Duration::from_secs(5);
+
+const SCANS_AT_ONCE: usize = 4;
+const SLOW_SCAN: Duration = Duration::from_secs(1);
 
 /// Each folder, and whether those below it count.
 type Folders = BTreeMap<PathBuf, bool>;
@@ -211,13 +215,21 @@ impl Supervisor {
         let is_due = |entry: &&mut Entry| {
             entry.job.trigger.watch
                 && !entry.record.is_paused
-                && !entry.scan.is_running
+                && entry.scan.running_since.is_none()
                 && entry.scan.due <= now
         };
-        for entry in self.entries.values_mut().filter(is_due) {
+        // One that is slow, as on a dead mount, holds no other up.
+        let busy = self
+            .entries
+            .values()
+            .filter(|entry| entry.scan.running_since.is_some_and(|since| now - since < SLOW_SCAN))
+            .count();
+        let mut due = Vec::from_iter(self.entries.values_mut().filter(is_due));
+        due.sort_by_key(|entry| entry.scan.due);
+        for entry in due.into_iter().take(SCANS_AT_ONCE.saturating_sub(busy)) {
             // The jitter spreads the jobs out.
-            (entry.scan.is_running, entry.scan.due) =
-                (true, now + period.mul_f64(1.0 - fastrand::f64() / 4.0));
+            (entry.scan.running_since, entry.scan.due) =
+                (Some(now), now + period.mul_f64(1.0 - fastrand::f64() / 4.0));
             let (job, state, known, mailbox) = (
                 entry.job.clone(),
                 self.project.state.clone(),
@@ -234,7 +246,8 @@ impl Supervisor {
     /// A run says why a scan has failed.
     fn end_scan(&mut self, job: &Arc<Job>, found: Option<Found>) {
         let Some(entry) = self.entries.get_mut(&job.name) else { return };
-        entry.scan.is_running = false;
+        entry.scan.running_since = None;
+        entry.scan.last = found.as_ref().map(|_| Utc::now()).or(entry.scan.last);
         let is_comparable = entry.scan.known.is_some() && found.is_some();
         let Found { versions, changed } = found.unwrap_or_default();
         // A job that is failing has its retries.

@@ -254,6 +254,10 @@ impl Records {
 }
 
 impl Input {
+    pub fn new(name: String, path: PathBuf, format: Format, size: u64) -> Self {
+        Self { name, path, format, size, loaded: 0, predates_takeover: false }
+    }
+
     /// A hash of the record that the file starts with.
     pub fn first_record(&self, resource: &Resource) -> Result<Option<u64>> {
         let whole = [Self { loaded: 0, ..self.clone() }];

@@ -12,13 +12,19 @@ pub struct Hint {
     pub nullable: bool,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct HintKeys {
     data_type: Option<String>,
     precision: Option<u8>,
     scale: Option<u8>,
     nullable: Option<bool>,
+}
+
+impl HintKeys {
+    pub(super) fn of_type(data_type: &str) -> Self {
+        Self { data_type: Some(data_type.to_owned()), ..Self::default() }
+    }
 }
 
 impl Hint {

@@ -6,7 +6,7 @@ use super::WriteRules;
 use crate::error::{Error, Result};
 use crate::schema::Naming;
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Incremental {
     /// Once validated, the name of the column.

@@ -43,6 +43,18 @@ impl Intake {
                 takes_steps && keys.incremental.is_some(),
                 "`max_files_per_run` and `max_bytes_per_run` cannot go with `incremental`, whose cursor would pass over the older records of later steps",
             ),
+            (
+                keys.after_load == AfterLoad::Delete && keys.incremental.is_some(),
+                "`after_load` would delete the records that `incremental` passes over; use `move_to`",
+            ),
+            (
+                disposes
+                    && write.is_snapshot()
+                    && keys.settle.is_none()
+                    && marker.is_none_or(|marker| marker.contains('{'))
+                    && keys.glob.as_ref().is_some_and(|glob| glob.contains(['*', '?', '[', '{'])),
+                "with `after_load`, each part of a delivery would swap out the last; say when one is complete, with `settle` or a `marker` such as \"_SUCCESS\"",
+            ),
             (keys.follow && disposes, "`after_load` cannot take away a file that is followed"),
             (
                 disposes && keys.snapshot == Some(Snapshot::AllFiles),
@@ -87,6 +99,13 @@ impl Intake {
                 .map(|folder| format!("{folder}{marker}"))
                 .collect(),
         })
+    }
+
+    /// One that no other file can share.
+    pub fn own_marker(&self, path: &str) -> Option<String> {
+        self.markers_of(path)?
+            .pop()
+            .filter(|_| self.marker.as_ref().is_some_and(|marker| marker.contains("{name}")))
     }
 
     pub fn is_marker(&self, path: &str) -> bool {

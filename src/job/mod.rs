@@ -9,6 +9,7 @@ mod project;
 mod resource;
 mod schedule;
 mod settings;
+mod source;
 mod toml_file;
 mod trigger;
 mod units;
@@ -27,13 +28,13 @@ pub use resource::{
 };
 pub use schedule::{Schedule, Ticks};
 pub use settings::DaemonSettings;
+pub use source::SourceConfig;
 pub use toml_file::Names;
 pub use trigger::{Trigger, check_chain};
 pub use units::{Size, Span};
 pub use write::{WriteDisposition, WriteRules};
 
 use crate::error::{Error, Result};
-use crate::storage::Location;
 
 /// A validated job, with every path made absolute.
 #[derive(Debug, Clone)]
@@ -44,16 +45,6 @@ pub struct Job {
     pub destination: DestinationConfig,
     pub resources: Vec<Resource>,
     pub auto_abort_on_terminal_error: bool,
-}
-
-#[derive(Debug, Clone)]
-pub enum SourceConfig {
-    /// The files of a folder that match each resource's glob.
-    Folder(Location),
-    /// Files named on the command line.
-    Files(Vec<PathBuf>),
-    /// A copy of standard input, which is new each time.
-    Piped(PathBuf),
 }
 
 impl Job {
@@ -75,8 +66,12 @@ impl Job {
         [state].into_iter().chain(dataset.as_local()).map(Path::to_owned).chain(archives).collect()
     }
 
+    pub fn takes_files_away(&self) -> bool {
+        self.resources.iter().any(|resource| resource.intake.after_load != AfterLoad::Keep)
+    }
+
     /// The folders that loaded files are moved to, from the source's own.
-    pub fn archives(&self) -> impl Iterator<Item = &str> {
+    fn archives(&self) -> impl Iterator<Item = &str> {
         self.resources.iter().filter_map(|resource| match &resource.intake.after_load {
             AfterLoad::MoveTo(folder) => {
                 Some(folder.trim_start_matches("./").trim_end_matches('/'))

@@ -1,11 +1,11 @@
-//! The `[source]` and `[destination]` tables: where files lie, and how to get at them.
+//! Where files lie, and how to get at them.
 
 use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 use url::Url;
 
-use super::{SourceConfig, check_name};
+use super::check_name;
 use crate::error::{Error, Result};
 use crate::fabric::notebook;
 use crate::storage::{Access, Cloud, Credentials, Location};
@@ -32,21 +32,13 @@ pub enum SqlRefresh {
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct SourceKeys {
-    #[serde(rename = "type")]
-    kind: SourceKind,
+pub(super) struct PlaceKeys {
     url: String,
     credentials: Option<Credentials>,
     account: Option<String>,
     region: Option<String>,
     endpoint: Option<Url>,
     api_endpoint: Option<Url>,
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum SourceKind {
-    Filesystem,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -86,19 +78,10 @@ impl DestinationConfig {
     }
 }
 
-impl SourceKeys {
-    pub fn validate(self, project: &Path) -> Result<SourceConfig> {
-        let Self {
-            kind: SourceKind::Filesystem,
-            url,
-            credentials,
-            account,
-            region,
-            endpoint,
-            api_endpoint,
-        } = self;
+impl PlaceKeys {
+    pub fn locate(self, project: &Path) -> Result<Location> {
+        let Self { url, credentials, account, region, endpoint, api_endpoint } = self;
         locate(&url, Access { account, region, endpoint, api_endpoint }, credentials, project)
-            .map(SourceConfig::Folder)
     }
 }
 

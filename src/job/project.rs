@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
 
-use super::place::{DestinationKeys, SourceKeys, absolute};
+use super::place::{DestinationKeys, absolute};
+use super::source::{SourceKeys, set_type_apart};
 use super::toml_file::{self, WordOr};
 use super::{
     DaemonSettings, DestinationConfig, Job, Resource, ResourceKeys, Trigger, check_chain,
@@ -42,6 +43,7 @@ struct JobKeys {
     destination: WordOr<String, DestinationKeys>,
     #[serde(rename = "resource_defaults")]
     _checked_defaults: Option<ResourceKeys>,
+    #[serde(default)]
     resources: BTreeMap<String, ResourceKeys>,
 }
 
@@ -49,7 +51,7 @@ impl Project {
     pub fn open(root: &Path, state: Option<&Path>) -> Result<Self> {
         let root = root.canonicalize().map_err(Error::usage).at(root.display())?;
         let settings = match root.join(SETTINGS_FILE).exists() {
-            true => toml_file::read(&root, SETTINGS_FILE, |_| {})?,
+            true => toml_file::read(&root, SETTINGS_FILE, prepare_settings)?,
             false => Settings::default(),
         };
         let state = absolute(&root, state.unwrap_or(Path::new("state")));
@@ -81,7 +83,7 @@ impl Project {
         let name = name.strip_suffix(".toml").unwrap_or(name);
         self.require_job(name)?;
         let file = format!("jobs/{name}.toml");
-        let keys = toml_file::read(&self.root, &file, apply_resource_defaults)?;
+        let keys = toml_file::read(&self.root, &file, prepare_job)?;
         self.validate(name, keys).at(file)
     }
 
@@ -111,7 +113,7 @@ impl Project {
         read().unwrap_or_default().0
     }
 
-    fn validate(&self, name: &str, keys: JobKeys) -> Result<Job> {
+    fn validate(&self, name: &str, mut keys: JobKeys) -> Result<Job> {
         check_name("job", name)?;
         keys.trigger.validate()?;
         keys.trigger
@@ -127,6 +129,12 @@ impl Project {
         let source = source.validate(&self.root).at("source")?;
         let destination = shared("destinations", keys.destination, &self.settings.destinations)?;
         let destination = destination.validate(&self.root).at("destination")?;
+        if keys.trigger.watch && !source.has_files() {
+            return Err(
+                Error::usage("`watch` needs a source of files").with_hint("use `every` or `cron`")
+            );
+        }
+        source.complete(&mut keys.resources)?;
         let mut resources: Vec<Resource> = Vec::new();
         for (name, keys) in keys.resources {
             let resource = Resource::new(&name, keys).at(format!("resource `{name}`"))?;
@@ -195,7 +203,15 @@ fn shared<T: Clone>(
     }
 }
 
-fn apply_resource_defaults(job: &mut DeTable) {
+fn prepare_settings(settings: &mut DeTable) {
+    if let Some(DeValue::Table(sources)) = settings.get_mut("sources").map(|value| value.get_mut())
+    {
+        sources.iter_mut().for_each(|(_, source)| set_type_apart(source));
+    }
+}
+
+fn prepare_job(job: &mut DeTable) {
+    job.get_mut("source").into_iter().for_each(set_type_apart);
     let defaults = job.get("resource_defaults").and_then(|value| value.get_ref().as_table());
     let defaults = defaults.cloned().unwrap_or_default();
     let Some(DeValue::Table(resources)) = job.get_mut("resources").map(|value| value.get_mut())

@@ -159,6 +159,30 @@ impl Format {
     }
 }
 
+impl ResourceKeys {
+    /// One that is set, and that only means something for files.
+    pub(super) fn file_key(&self) -> Option<&'static str> {
+        let keys = [
+            ("glob", self.glob.is_some()),
+            ("format", self.format.is_some()),
+            ("delimiter", self.delimiter.is_some()),
+            ("skip_rows", self.skip_rows.is_some()),
+            ("encoding", self.encoding.is_some()),
+            ("data_selector", self.data_selector.is_some()),
+            ("on_changed_file", self.on_changed_file != OnChangedFile::default()),
+            ("on_bad_file", self.on_bad_file != OnBadFile::default()),
+            ("snapshot", self.snapshot.is_some()),
+            ("settle", self.settle.is_some()),
+            ("follow", self.follow),
+            ("marker", self.marker.is_some()),
+            ("after_load", self.after_load != AfterLoad::Keep),
+            ("max_files_per_run", self.max_files_per_run.is_some()),
+            ("max_bytes_per_run", self.max_bytes_per_run.is_some()),
+        ];
+        keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
+    }
+}
+
 impl Resource {
     pub fn new(name: &str, mut keys: ResourceKeys) -> Result<Self> {
         keys.naming = keys.given_naming.unwrap_or(keys.naming);
@@ -244,7 +268,17 @@ impl Resource {
 
     /// Whether a file at this path in the source is input.
     pub fn takes(&self, path: &str) -> bool {
-        self.matcher.is_match(path) && !self.intake.is_marker(path)
+        (self.matcher.is_match(path) || self.before_rotation(path).is_some())
+            && !self.intake.is_marker(path)
+    }
+
+    /// For a followed log that `.1` or `-20270105` has taken out of the glob, the name that it had.
+    pub fn before_rotation<'a>(&self, path: &'a str) -> Option<&'a str> {
+        let name =
+            path.trim_end_matches(|letter: char| letter.is_ascii_digit() || "-._".contains(letter));
+        Some(name).filter(|name| {
+            self.intake.follow && !self.matcher.is_match(path) && self.matcher.is_match(name)
+        })
     }
 
     /// Whether freshet fills the column of this name itself.

@@ -25,6 +25,8 @@ const MAX_NODES: usize = 100_000;
 
 /// Stands in for the key of a list in a list, which adds nothing to a path.
 const INNER_LIST: &str = "\0list";
+/// Stands in for the key of a row that is no object.
+const SCALAR: &str = "\0value";
 
 type NodeId = usize;
 
@@ -42,6 +44,8 @@ struct Node {
     column: Slot,
     /// The keys from the top of the record to here.
     path: String,
+    /// The same as the source spells it, such as `lineItems[].sku`.
+    origin: String,
     take: Take,
     /// Its objects and lists are not flattened, and make no child table.
     is_whole: bool,
@@ -100,7 +104,7 @@ impl JsonWalker {
     ) -> Result<(), Fault> {
         if self.nodes.is_empty() || self.nodes.len() > MAX_NODES {
             *self = Self::default();
-            self.top(rows.context.task.resource.table.clone(), String::new());
+            self.top(rows.context.task.resource.table.clone(), String::new(), String::new());
         }
         for record in records {
             let json = Scanner::new(&text[record.start..], record.len());
@@ -134,7 +138,7 @@ impl JsonWalker {
             b'{' => self.object(cursor, &mut row, top, Budget::of_row(levels))?,
             other => {
                 let (key, levels) =
-                    if other == b'[' { (INNER_LIST, list_levels) } else { ("value", levels) };
+                    if other == b'[' { (INNER_LIST, list_levels) } else { (SCALAR, levels) };
                 let node = self.child(cursor.rows, top, key)?;
                 self.value(cursor, &mut row, node, Budget::of_row(levels))?;
             }
@@ -225,10 +229,9 @@ impl JsonWalker {
         }
         cursor.descend()?;
         if self.nodes[node].top == 0 {
-            let Node { table, column, path, .. } = &self.nodes[node];
-            let (name, path) =
-                (format!("{}__{}", self.tables[*table].slot.name, column.name), path.clone());
-            self.nodes[node].top = self.top(name, path);
+            let Node { table, column, path, origin, .. } = &self.nodes[node];
+            let name = format!("{}__{}", self.tables[*table].slot.name, column.name);
+            self.nodes[node].top = self.top(name, path.clone(), format!("{origin}[]"));
         }
         let top = self.nodes[node].top;
         let table = self.nodes[top].table;
@@ -327,8 +330,10 @@ impl JsonWalker {
             return Ok(node);
         }
         let (resource, &Node { table, is_inner, .. }) = (rows.context.task.resource, above);
-        let own =
-            if key == INNER_LIST { "list".to_owned() } else { resource.naming.normalize(key) };
+        let own = match key {
+            INNER_LIST | SCALAR => key[1..].to_owned(),
+            _ => resource.naming.normalize(key),
+        };
         let below =
             |outer: &str| if outer.is_empty() { own.clone() } else { format!("{outer}__{own}") };
         let path = if key == INNER_LIST { above.path.clone() } else { below(&above.path) };
@@ -341,20 +346,35 @@ impl JsonWalker {
             (resource.choice.take(&path), (self.tables[table].slot.name.clone(), name));
         let is_whole =
             resource.is_native || is_inner || rows.context.whole_columns.contains(&place);
+        let origin = match key {
+            INNER_LIST | SCALAR if !above.origin.is_empty() => above.origin.clone(),
+            INNER_LIST | SCALAR => "$".to_owned(),
+            _ if above.origin.is_empty() => key.to_owned(),
+            _ => format!("{}.{key}", above.origin),
+        };
         let column = if is_inner || take == Take::Nothing {
             Slot::new(place.1)
         } else {
-            Slot::of_key(place.1, resource)?
+            Slot::of_key(place.1, origin.clone(), resource)?
         };
         self.nodes[parent].children.insert(key.into(), id);
-        self.nodes.push(Node { column, path, take, is_whole, is_inner, table, ..Node::default() });
+        self.nodes.push(Node {
+            column,
+            path,
+            origin,
+            take,
+            is_whole,
+            is_inner,
+            table,
+            ..Node::default()
+        });
         Ok(id)
     }
 
     /// Adds a node above the keys of a table's rows.
-    fn top(&mut self, table: String, path: String) -> NodeId {
+    fn top(&mut self, table: String, path: String, origin: String) -> NodeId {
         let table = self.table(table);
-        self.nodes.push(Node { table, path, ..Node::default() });
+        self.nodes.push(Node { table, path, origin, ..Node::default() });
         self.nodes.len() - 1
     }
 

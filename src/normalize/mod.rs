@@ -20,6 +20,7 @@ mod tables;
 mod turns;
 mod worker;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -175,7 +176,9 @@ fn gather(task: &Task, family: &Family, tallies: Vec<Tally>, chunks: Chunks) -> 
     let resource = task.resource;
     let mut written = vec![Written::default(); family.tables().len()];
     let (mut left_out, mut rejects, mut peak) = (LeftOut::default(), Vec::new(), Peak::default());
+    let mut origins = BTreeSet::new();
     for tally in tallies {
+        origins.extend(tally.origins);
         for (sum, own) in written.iter_mut().zip(tally.tables) {
             sum.files.extend(own.files);
             sum.runs.extend(own.runs);
@@ -194,7 +197,12 @@ fn gather(task: &Task, family: &Family, tallies: Vec<Tally>, chunks: Chunks) -> 
         columns.sort_by_key(|column| resource.reserves(&column.name));
         let is_reduced = table.name == resource.table && resource.write.is_selective();
         let source_order = if is_reduced { source_order(&runs) } else { Vec::new() };
-        let load = TableLoad { name: table.name.clone(), columns, files, source_order };
+        let origins = origins
+            .iter()
+            .filter(|[owner, ..]| *owner == table.name)
+            .map(|[_, column, path]| (column.clone(), path.clone()))
+            .collect();
+        let load = TableLoad { name: table.name.clone(), columns, origins, files, source_order };
         tables.push((load, runs.iter().map(|run| run.1).sum()));
     }
     // A child's name starts with its parent's.

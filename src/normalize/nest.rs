@@ -56,6 +56,7 @@ impl Rows<'_> {
             )?,
             false => return Ok(None),
         };
+        self.note_origin(row.table, column, slot);
         let inner = self
             .family
             .inner(column)

@@ -34,7 +34,19 @@ impl Rows<'_> {
             slot.id = self.add_column(row.table, column, Inference::of_first(value, may_widen))?;
             slot.epoch = self.epoch;
         }
+        self.note_origin(row.table, slot.id, slot);
         self.store(row, slot.id, value)
+    }
+
+    #[inline(always)]
+    pub(super) fn note_origin(&mut self, table: TableId, id: ColumnId, slot: &mut Slot) {
+        if let Some(origin) = slot.origin.take() {
+            self.origins.insert([
+                self.family.tables()[table].name.clone(),
+                self.family.column(id).name.clone(),
+                origin,
+            ]);
+        }
     }
 
     /// Adds a column of a typed file ahead of its values, and gives the column that the slot names.
@@ -70,6 +82,7 @@ impl Rows<'_> {
                 _ => {}
             }
         }
+        self.note_origin(table, slot.id, slot);
         Ok(Some(slot.id))
     }
 

@@ -1,5 +1,6 @@
 //! The rows that one chunk makes in each table. Every format builds them through [`Rows`].
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
@@ -21,6 +22,8 @@ pub struct Slot {
     /// `id` holds while this equals the epoch of the [`Rows`].
     pub(super) epoch: u64,
     pub(super) id: usize,
+    /// Its path in the source's own spelling, until that is noted.
+    pub(super) origin: Option<String>,
 }
 
 impl Slot {
@@ -29,14 +32,14 @@ impl Slot {
     }
 
     /// For a column that a source key names.
-    pub fn of_key(name: String, resource: &Resource) -> Result<Self> {
+    pub fn of_key(name: String, origin: String, resource: &Resource) -> Result<Self> {
         if resource.reserves(&name) {
             return Err(Error::input(format!("a key names the bookkeeping column `{name}`"))
                 .with_hint(
                     "give that key another name with `rename`, or leave it out with `exclude`",
                 ));
         }
-        Ok(Self::new(name))
+        Ok(Self { origin: Some(origin), ..Self::new(name) })
     }
 
     /// For a column of a flat file, unless the job leaves it out.
@@ -44,7 +47,13 @@ impl Slot {
         let path = resource.naming.normalize(header);
         let is_taken = resource.choice.take(&path) != Take::Nothing;
         is_taken
-            .then(|| Self::of_key(resource.choice.new_name(&path).unwrap_or(path), resource))
+            .then(|| {
+                Self::of_key(
+                    resource.choice.new_name(&path).unwrap_or(path),
+                    header.to_owned(),
+                    resource,
+                )
+            })
             .transpose()
     }
 }
@@ -90,6 +99,8 @@ pub struct Rows<'a> {
     pub family: Arc<Family>,
     pub cells: Vec<Cells>,
     pub rejects: Vec<Reject>,
+    /// Tables and columns, each with a path in the source that has led to it.
+    pub origins: BTreeSet<[String; 3]>,
     pub skipped_by_cursor: u64,
     pub gate: Option<Box<Gate<'a>>>,
     /// The rows depend on what earlier chunks may still add to the schema.
@@ -120,6 +131,7 @@ impl<'a> Rows<'a> {
             family,
             cells,
             rejects,
+            origins: BTreeSet::new(),
             skipped_by_cursor: 0,
             gate: resource.incremental.as_ref().map(|keys| Box::new(Gate::new(keys, cursor))),
             needs_turn: false,

@@ -1,5 +1,6 @@
 //! One thread's part of a pass: take a chunk, parse it, encode it, and so on to the end.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -26,6 +27,7 @@ pub struct Tally {
     pub left_out: LeftOut,
     pub rejects: RejectFile,
     pub peak: Peak,
+    pub origins: BTreeSet<[String; 3]>,
 }
 
 #[derive(Clone, Default)]
@@ -60,7 +62,7 @@ impl<'t, 'a> Worker<'t, 'a> {
         if let Err(error) = guarded(|| self.take_chunks()) {
             self.turns.fail(error);
         }
-        self.tally
+        Tally { origins: self.rows.origins, ..self.tally }
     }
 
     fn take_chunks(&mut self) -> Result<()> {

@@ -87,6 +87,8 @@ pub struct ResourceLoad {
 pub struct TableLoad {
     pub name: String,
     pub columns: Vec<Column>,
+    /// Columns, each with a path in the source that has led to it. Sorted.
+    pub origins: Vec<(String, String)>,
     pub files: Vec<DataFile>,
     /// The rows of the files as runs, each with its length and its first row's place in source
     /// order. Only where duplicates are reduced.

@@ -7,7 +7,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::Run;
+use super::{Run, Stage};
 use crate::error::{At, Error, Kind, Result};
 use crate::package::Package;
 
@@ -68,7 +68,9 @@ impl Run<'_> {
             match (work(self), pauses.next()) {
                 (Err(error), Some(pause)) if Retry::of(&error) == Retry::Transient => {
                     self.report.retries += 1;
+                    let started = Utc::now();
                     std::thread::sleep(pause);
+                    self.report.add_step(Stage::Retry, None, started, Some(&error));
                     self.destination.refresh();
                 }
                 (outcome, _) => return outcome,

@@ -5,7 +5,7 @@ use tempfile::TempPath;
 
 use super::checks::check_columns;
 use super::takeover::Takeover;
-use super::{Cause, CursorReport, Interval, ResourceReport, Run, TableReport};
+use super::{Cause, CursorReport, Interval, ResourceReport, Run, Stage, TableReport};
 use crate::destination::{Destination, StoredTable};
 use crate::error::{Error, Kind, Result};
 use crate::format::Input;
@@ -48,43 +48,26 @@ pub fn stored_family(
 impl<'a> Run<'a> {
     /// Fills the package, and says whether there is anything to seal.
     pub(super) fn extract(&mut self, package: &mut Package) -> Result<bool> {
-        let (mut plans, noticed) = (Vec::new(), self.options.noticed.as_ref());
-        let options = PlanOptions {
-            settle: self.options.settle,
-            only_if_changed: self.options.cause == Cause::Watch,
-            inherited: None,
-            noticed,
-            is_narrow: noticed
-                .is_some_and(|noticed| noticed.only_since == Some(package.number - 1)),
-            progress: self.progress,
-        };
+        let mut plans = Vec::new();
         for resource in &self.job.resources {
-            let (mut resource, mut ledger) = (resource.clone(), resource.ledger_name());
-            if self.refreshes(&resource) {
-                self.check_not_shared(&resource)?;
-                (resource.write.starts_empty, ledger) = (true, String::new());
-            } else if !resource.write.replaces_all() {
-                self.check_not_dropped(&resource.table)?;
-            }
-            let (ledger, takeover) =
-                (self.pipeline.ledger(&ledger), self.takeover(&resource, package)?);
-            resource.write.takes_over = takeover.is_some();
-            let takeover = takeover.unwrap_or_default();
-            let (inherited, is_narrow) = (takeover.files, options.is_narrow && !takeover.is_news);
-            let plan = self.source.plan(
-                &resource,
-                &ledger,
-                &PlanOptions { inherited, is_narrow, ..options },
-            )?;
-            plans.push((plan, (resource, takeover)));
+            let planned = self.step(Stage::Fetch, Some(&resource.table), |run| {
+                run.plan(resource.clone(), package)
+            })?;
+            self.report.add_inputs(&resource.table, planned.0.datasets().to_vec());
+            plans.push(planned);
         }
-        self.report.set_waiting(plans.iter().map(|(plan, _)| plan.waiting()));
+        self.report.set_waiting(plans.iter().filter_map(|(plan, ..)| plan.waiting()));
+        if plans.iter().any(|(plan, ..)| plan.is_due()) {
+            self.announce();
+        }
         self.report.resources.clear();
         let mut asides = Asides::default();
-        for (plan, (resource, takeover)) in &mut plans {
+        for (plan, resource, takeover) in &mut plans {
             asides.notes.extend_from_slice(plan.notes());
             package.resources.push(match plan.is_due() {
-                true => self.read(resource, plan.as_mut(), takeover, package, &mut asides)?,
+                true => self.step(Stage::Extract, Some(&resource.table), |run| {
+                    run.read(resource, plan.as_mut(), takeover, package, &mut asides)
+                })?,
                 false => ResourceLoad {
                     ledger: plan.ledger_changes(Vec::new()),
                     ..ResourceLoad::of(resource)
@@ -97,12 +80,46 @@ impl<'a> Run<'a> {
                 .resources
                 .push(self.load_of_rejects(asides.rejects.iter().map(AsRef::as_ref), package)?);
         }
-        Ok(plans.iter().any(|(plan, _)| plan.is_due() || plan.has_decisions()) || {
+        Ok(plans.iter().any(|(plan, ..)| plan.is_due() || plan.has_decisions()) || {
             for resource in package.resources.iter().filter(|_| !self.options.dry_run) {
                 self.pipeline.update_ledger(&resource.ledger_name, &resource.ledger)?;
             }
             false
         })
+    }
+
+    fn plan(
+        &self,
+        mut resource: Resource,
+        package: &Package,
+    ) -> Result<(Box<dyn Plan>, Resource, Takeover)> {
+        let mut ledger = resource.ledger_name();
+        if self.refreshes(&resource) {
+            self.check_not_shared(&resource)?;
+            (resource.write.starts_empty, ledger) = (true, String::new());
+        } else if !resource.write.replaces_all() {
+            self.check_not_dropped(&resource.table)?;
+        }
+        let takeover = self.takeover(&resource, package)?;
+        resource.write.takes_over = takeover.is_some();
+        let (takeover, noticed) = (takeover.unwrap_or_default(), self.options.noticed.as_ref());
+        let cursor = || {
+            let root = Vec::from_iter(self.destination.table(&resource.table, &self.job.name)?);
+            Ok(self.cursor(&resource, &root, &takeover, package)?.0)
+        };
+        let options = PlanOptions {
+            cursor: &cursor,
+            spool: &self.state.downloads_folder(&self.job.name),
+            settle: self.options.settle,
+            only_if_changed: self.options.cause == Cause::Watch,
+            inherited: takeover.files,
+            noticed,
+            is_narrow: !takeover.is_news
+                && noticed.is_some_and(|noticed| noticed.only_since == Some(package.number - 1)),
+            progress: self.progress,
+        };
+        let plan = self.source.plan(&resource, &self.pipeline.ledger(&ledger), &options)?;
+        Ok((plan, resource, takeover))
     }
 
     /// For a resource with no stored table and no cursor, and with no files written.
@@ -167,6 +184,7 @@ impl<'a> Run<'a> {
                 to: moved.value.clone(),
             });
             report.left_out = normalized.left_out;
+            report.rows = normalized.tables.last().map_or(0, |(_, rows)| *rows);
             asides.notes.append(&mut normalized.notes);
             asides.rejects.append(&mut normalized.rejects);
         }
@@ -216,7 +234,7 @@ impl<'a> Run<'a> {
                         &table,
                         rows,
                         url,
-                        write.disposition,
+                        (root, write.disposition),
                         stored,
                     ));
                 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use chrono::Utc;
 
-use super::{Interval, Run, TableReport};
+use super::{Interval, Run, Stage, TableReport};
 use crate::destination::{Commit, Workshop};
 use crate::error::{Error, Result};
 use crate::faults::failpoint;
@@ -18,13 +18,15 @@ impl Run<'_> {
     /// False if another copy of the job took the number, in which case the package is gone.
     pub(super) fn seal(&mut self, package: &Package) -> Result<bool> {
         let folder = self.folder_of(package);
-        let claim = || {
-            self.destination.reserve(package)?;
-            self.destination.upload(&Vec::from_iter(package.tables()), &folder)?;
+        let claim = |run: &mut Self| {
+            run.destination.reserve(package)?;
+            run.destination.upload(&Vec::from_iter(package.tables()), &folder)?;
             failpoint("uploaded");
-            self.destination.seals().claim(package)
+            run.destination.seals().claim(package)
         };
-        let is_sealed = claim().map_err(|error| self.record_attempt(package, error))?;
+        let is_sealed = self
+            .step(Stage::Seal, None, claim)
+            .map_err(|error| self.record_attempt(package, error))?;
         failpoint("sealed");
         match is_sealed {
             true => self.pipeline.mark_sealed(package)?,
@@ -90,10 +92,11 @@ impl Run<'_> {
                     self.report.tables.push(TableReport::committed(
                         table,
                         url,
-                        sealed.write.disposition,
+                        (&sealed.name, sealed.write.disposition),
                         commit,
                         time,
                     ));
+                    self.report.add_step(Stage::Commit, Some(&table.name), started, None);
                     started = time.ended_at;
                     failpoint(if table.name == sealed.name {
                         "root_committed"
@@ -102,8 +105,11 @@ impl Run<'_> {
                     });
                     Ok(())
                 };
-                let Some(stored) =
-                    self.destination.commit(package, &resource, &workshop, &mut on_commit)?
+                let committed =
+                    self.destination.commit(package, &resource, &workshop, &mut on_commit);
+                let Some(stored) = committed.inspect_err(|error| {
+                    self.report.add_step(Stage::Commit, Some(&sealed.name), started, Some(error))
+                })?
                 else {
                     break;
                 };
@@ -159,14 +165,7 @@ impl Run<'_> {
         let mut inputs = Vec::new();
         for file in &table.files {
             let path = self.destination.fetch(&table.name, file, &self.workshop(package).folder)?;
-            inputs.push(Input {
-                name: file.name.clone(),
-                path,
-                format: Format::Parquet,
-                size: file.size,
-                loaded: 0,
-                predates_takeover: false,
-            });
+            inputs.push(Input::new(file.name.clone(), path, Format::Parquet, file.size));
         }
         let folder = self.folder_of(package).join("_freshet_refit");
         // One thread keeps the rows in their order.
@@ -188,7 +187,8 @@ impl Run<'_> {
         {
             column.data_type = ColumnType::Json;
         }
-        refitted.source_order.clone_from(&table.source_order);
+        (refitted.source_order, refitted.origins) =
+            (table.source_order.clone(), table.origins.clone());
         self.destination.upload(&[&refitted], &folder)?;
         Ok(refitted)
     }

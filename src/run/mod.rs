@@ -11,27 +11,35 @@ mod history;
 mod load;
 mod packages;
 mod publish;
+mod record;
 mod recover;
 mod rejects;
 mod rename;
 mod report;
+mod report_parts;
 mod rewind;
+mod summary;
 mod takeover;
 mod tidy;
+mod timeline;
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 
 pub use extract::stored_family;
 pub use packages::{PackageReport, Standing};
-pub use report::{
-    Cause, ColumnReport, CursorReport, Interval, Report, ResourceReport, RunStatus, TableReport,
-};
+pub use record::record;
+pub use report::{Cause, InputReport, Parent, Report, RunStatus};
+pub use report_parts::{ColumnReport, CursorReport, ResourceReport, TableReport};
 pub use rewind::{ResourceState, Rewind};
+pub use summary::publication;
+pub use timeline::{Interval, Stage, Step};
 
 use crate::destination::{self, Destination, Effort};
 use crate::error::{Error, Kind, Result, guarded};
@@ -55,6 +63,10 @@ pub struct Options {
     pub settle: Duration,
     pub noticed: Option<Noticed>,
     pub ticks: Option<Ticks>,
+    pub due_at: Option<DateTime<Utc>>,
+    pub parent: Option<Parent>,
+    /// The jobs that `after_load` waits for, if they read the same files.
+    pub all_jobs: Vec<Arc<Job>>,
     pub tuning: Tuning,
 }
 
@@ -76,45 +88,47 @@ pub struct Run<'a> {
 
 /// A failure is part of the report.
 pub fn run(job: &Job, state_folder: &Path, options: &Options, progress: &Progress) -> Report {
-    let mut report = Report { ticks: options.ticks, ..Report::start(&job.name, options.cause) };
-    let (state, outcome) =
-        with_run(job, state_folder, options, progress, &mut report, |run| run.execute());
+    let (ticks, due_at, parent) = (options.ticks, options.due_at, options.parent.clone());
+    let mut report = Report { ticks, due_at, parent, ..Report::start(&job.name, options.cause) };
+    let lock = lock(state_folder, job, progress);
+    let (state, outcome) = match &lock {
+        Ok(_) => with_run(job, state_folder, options, progress, &mut report, |run| run.execute()),
+        Err(error) => (State::open(state_folder).ok(), Err(error.clone())),
+    };
     report.end(outcome, options.dry_run);
     let Some(state) = state.filter(|_| report.is_news() && !options.dry_run) else { return report };
     if matches!(options.cause, Cause::Watch | Cause::Retry) && report.status != RunStatus::Loaded {
-        let last = state.recent_runs::<Report>(Some(&job.name), 1).unwrap_or_default().pop();
-        report.is_repeat = last.is_some_and(|last| report.repeats(&last));
+        let last = state.recent_runs::<Report>(&job.name, 1).unwrap_or_default().pop();
+        report.is_repeat =
+            report.tables.is_empty() && last.is_some_and(|last| report.repeats(&last));
     }
-    if !report.is_repeat
-        && let Err(error) = record(&state, &report)
-    {
+    if let Err(error) = record(&state, &report) {
         report.notes.push(format!("this run is missing from `freshet status`: {}", error.cause));
     }
     report
 }
 
-/// Jobs that run `after` this one go by its time of success.
-pub fn record(state: &State, report: &Report) -> Result<()> {
-    state.record_run(&report.job, report)?;
-    let Interval { started_at, ended_at } = report.time;
-    report
-        .is_success()
-        .then(|| state.set_success(&report.job, started_at, ended_at))
-        .transpose()
-        .map(drop)
-}
-
-/// Works on a job's packages or state, under its lock. The report holds notes and commits.
+/// Works on a job's packages or state, under its lock. The report holds notes and commits, and it
+/// is ended and recorded as a run if rows were loaded.
 pub fn manage<T>(
     job: &Job,
     state_folder: &Path,
     dry_run: bool,
     work: impl FnMut(&mut Run) -> Result<T>,
 ) -> (Report, Result<T>) {
-    let (mut report, options) =
-        (Report::start(&job.name, Cause::Manual), Options { dry_run, ..Options::default() });
-    let (_, outcome) =
-        with_run(job, state_folder, &options, &Progress::default(), &mut report, work);
+    let (options, progress) = (Options { dry_run, ..Options::default() }, Progress::default());
+    let mut report = Report::start(&job.name, Cause::Manual);
+    let _lock = match lock(state_folder, job, &progress) {
+        Ok(lock) => lock,
+        Err(error) => return (report, Err(error)),
+    };
+    let (state, outcome) = with_run(job, state_folder, &options, &progress, &mut report, work);
+    if let Some(state) =
+        state.filter(|_| report.is_announced || !(dry_run || report.tables.is_empty()))
+    {
+        report.end(outcome.as_ref().map(drop).map_err(Error::clone), false);
+        let _ = record(&state, &report);
+    }
     (report, outcome)
 }
 
@@ -128,33 +142,36 @@ fn with_run<T>(
     mut work: impl FnMut(&mut Run) -> Result<T>,
 ) -> (Option<State>, Result<T>) {
     let mut with_state = |state: &State, report: &mut Report| {
-        let _lock = lock(state_folder, job, progress)?;
-        let source = source::open(job, state_folder);
-        report.source = source.url();
+        let (started, source) = (Utc::now(), source::open(job, state_folder));
         let pipeline = state.pipeline(&job.name, &job.destination.dataset_location().url())?;
-        let destination = destination::open(&job.destination)?;
-        look_ahead(destination.as_ref(), job, &pipeline)?;
-        let renamed = destination
-            .is_from_dlt(!options.dry_run)?
-            .then(|| job.with_dlt_naming())
-            .transpose()?;
-        let job = renamed.as_ref().unwrap_or(job);
-        let (stuck, follows_crash, upkeep_due) = Default::default();
-        guarded(|| {
-            work(&mut Run {
-                job,
-                options,
-                progress,
-                source,
-                destination,
-                state,
-                pipeline,
-                report,
-                stuck,
-                follows_crash,
-                upkeep_due,
-            })
-        })
+        let connected = connect(job, &pipeline, options);
+        report.add_step(Stage::Connect, None, started, connected.as_ref().err());
+        let job = connected
+            .as_ref()
+            .ok()
+            .and_then(|(_, renamed)| renamed.clone())
+            .map_or(Cow::Borrowed(job), Cow::Owned);
+        report.source = source.url();
+        job.resources
+            .iter()
+            .for_each(|resource| report.add_inputs(&resource.table, source.datasets(resource)));
+        let ((destination, _), (stuck, follows_crash, upkeep_due)) =
+            (connected?, Default::default());
+        let mut run = Run {
+            job: &job,
+            options,
+            progress,
+            source,
+            destination,
+            state,
+            pipeline,
+            report,
+            stuck,
+            follows_crash,
+            upkeep_due,
+        };
+        run.record_crash()?;
+        guarded(|| work(&mut run))
     };
     let mut attempt = |report: &mut Report| match State::open(state_folder) {
         Ok(state) => {
@@ -174,6 +191,19 @@ fn with_run<T>(
         }
         done => done,
     }
+}
+
+/// With the job under dlt's names, if the dataset is dlt's.
+fn connect(
+    job: &Job,
+    pipeline: &Pipeline,
+    options: &Options,
+) -> Result<(Box<dyn Destination>, Option<Job>)> {
+    let destination = destination::open(&job.destination)?;
+    look_ahead(destination.as_ref(), job, pipeline)?;
+    let renamed =
+        destination.is_from_dlt(!options.dry_run)?.then(|| job.with_dlt_naming()).transpose()?;
+    Ok((destination, renamed))
 }
 
 fn look_ahead(destination: &dyn Destination, job: &Job, pipeline: &Pipeline) -> Result<()> {
@@ -200,6 +230,9 @@ fn lock(state: &Path, job: &Job, progress: &Progress) -> Result<JobLock> {
 
 impl Run<'_> {
     fn execute(&mut self) -> Result<()> {
+        if !matches!(self.options.cause, Cause::Watch | Cause::Retry) {
+            self.announce();
+        }
         crate::faults::panic_in(&self.job.name);
         self.options
             .full_refresh

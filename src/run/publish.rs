@@ -1,6 +1,8 @@
 //! After a load: shortcuts, the SQL endpoint and upkeep. None of it can fail the load.
 
-use super::{Run, stored_family};
+use chrono::Utc;
+
+use super::{Run, Stage, stored_family};
 use crate::destination::{Effort, Upkeep};
 use crate::error::{Error, Result, guarded};
 use crate::job::{DestinationConfig, SqlRefresh};
@@ -19,7 +21,9 @@ impl Run<'_> {
         due.retain(|table| table != super::rejects::TABLE);
         let (mut exposed, mut failures) = (Vec::new(), Vec::<(Vec<&str>, Error)>::new());
         for table in &due {
-            match publisher.expose(table, false) {
+            let (started, outcome) = (Utc::now(), publisher.expose(table, false));
+            self.report.add_step(Stage::Shortcut, Some(table), started, outcome.as_ref().err());
+            match outcome {
                 Ok(shortcut) => {
                     self.report.shortcuts.extend(shortcut);
                     exposed.push(table.as_str());
@@ -40,7 +44,9 @@ impl Run<'_> {
         }
         if !exposed.is_empty() && refresh != SqlRefresh::Never {
             let warning = "the rows are loaded, but the SQL endpoint was not refreshed";
-            match publisher.refresh_sql() {
+            let (started, outcome) = (Utc::now(), publisher.refresh_sql());
+            self.report.add_step(Stage::RefreshSql, None, started, outcome.as_ref().err());
+            match outcome {
                 Ok(unsynced) => {
                     for (table, reason) in unsynced {
                         if let Some(at) = exposed.iter().position(|own| *own == table) {
@@ -62,7 +68,9 @@ impl Run<'_> {
     pub(super) fn keep_up_loaded(&mut self) {
         for (table, effort) in std::mem::take(&mut self.upkeep_due) {
             if self.progress.check_stop().is_ok()
-                && let Err(error) = guarded(|| self.keep_up(&table, effort))
+                && let Err(error) = guarded(|| {
+                    self.step(Stage::Upkeep, Some(&table), |run| run.keep_up(&table, effort))
+                })
             {
                 self.report.warn(
                     format!("the rows are loaded, but the upkeep of `{table}` failed"),

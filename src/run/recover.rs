@@ -1,6 +1,6 @@
 //! Brings the state folder and the tables up to the destination's newest seal.
 
-use super::Run;
+use super::{Run, Stage};
 use crate::error::Result;
 use crate::package::{Package, Purpose};
 use crate::state::Status;
@@ -10,7 +10,12 @@ impl Run<'_> {
     /// package is loaded on return.
     pub(super) fn recover(&mut self) -> Result<u64> {
         let staged = self.pipeline.staged()?.filter(|_| !self.options.dry_run);
-        let (mut number, mut pending) = self.catch_up()?;
+        let (mut number, mut pending) = self.step(Stage::Recover, None, Self::catch_up)?;
+        if staged.is_some()
+            || pending.as_ref().is_some_and(|pending| pending.tables().next().is_some())
+        {
+            self.announce();
+        }
         if self.options.dry_run {
             let is_unloaded = |package: &Package| {
                 package.tables().last().is_some_and(|last| !self.has(package, &last.name))

@@ -30,14 +30,7 @@ impl Run<'_> {
         });
         let resource = &Resource::internal(TABLE, hints.collect())?;
         let input = |path: &Path| {
-            Ok(Input {
-                name: TABLE.to_owned(),
-                path: path.to_owned(),
-                format: Format::Jsonl,
-                size: path.metadata()?.len(),
-                loaded: 0,
-                predates_takeover: false,
-            })
+            Ok(Input::new(TABLE.to_owned(), path.to_owned(), Format::Jsonl, path.metadata()?.len()))
         };
         let (inputs, folder) =
             (files.map(input).collect::<Result<Vec<_>>>()?, self.folder_of(package));

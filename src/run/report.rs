@@ -1,19 +1,17 @@
-//! The one record of a run. The receipt, `--json`, `status` and the trace are all made from it.
+//! The one record of a run. The receipt, logs, spans, metrics, lineage and the dashboard are all made from it.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::destination::{Commit, StoredTable, Tally, Upkept};
+use super::{Interval, ResourceReport, Step, TableReport};
+use crate::destination::Upkept;
 use crate::error::{Error, Kind, Result};
-use crate::format::Input;
-use crate::job::{Ticks, WriteDisposition};
-use crate::normalize::LeftOut;
-use crate::package::TableLoad;
-use crate::schema::Column;
+use crate::job::Ticks;
+use crate::lineage::Dataset;
 use crate::source::Waiting;
 
 /// The seal lists every file; a report stays small.
-const MAX_LISTED: usize = 100;
+pub(super) const MAX_LISTED: usize = 100;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Report {
@@ -22,6 +20,9 @@ pub struct Report {
     pub trigger: Cause,
     /// The times on the schedule that the run stands for.
     pub ticks: Option<Ticks>,
+    /// When its trigger fired.
+    pub due_at: Option<DateTime<Utc>>,
+    pub parent: Option<Parent>,
     pub status: RunStatus,
     #[serde(flatten)]
     pub time: Interval,
@@ -30,6 +31,9 @@ pub struct Report {
     pub load_id: Option<String>,
     /// The package that the run left pending.
     pub stuck: Option<u64>,
+    /// Of every resource of the job.
+    pub inputs: Vec<InputReport>,
+    pub steps: Vec<Step>,
     pub resources: Vec<ResourceReport>,
     pub tables: Vec<TableReport>,
     /// Left for a later run.
@@ -54,6 +58,12 @@ pub struct Report {
     /// A scan of a watched folder has failed just as the last run did.
     #[serde(skip)]
     pub is_repeat: bool,
+    /// `after_load` has left files that another job is yet to load.
+    #[serde(skip)]
+    pub awaits_others: bool,
+    /// Its start is on record.
+    #[serde(skip)]
+    pub(crate) is_announced: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -73,65 +83,33 @@ pub enum Cause {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RunStatus {
+    Running,
     Loaded,
     UpToDate,
     DryRun,
     Failed,
+    /// Its process was killed.
+    Crashed,
     /// By a user, or because the daemon ended.
     Stopped,
     /// Ticks went by while the daemon was down, and the job does not catch up.
     Missed,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Interval {
-    pub started_at: DateTime<Utc>,
-    pub ended_at: DateTime<Utc>,
+/// The run that set this one off.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Parent {
+    /// None for a job of this project.
+    pub namespace: Option<String>,
+    pub job: String,
+    pub run_id: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct ResourceReport {
-    pub name: String,
-    pub file_count: usize,
-    pub bytes: u64,
-    pub files: Vec<String>,
-    /// Set if the run moved it.
-    pub cursor: Option<CursorReport>,
+pub struct InputReport {
+    pub resource: String,
     #[serde(flatten)]
-    pub left_out: LeftOut,
-    pub bad_files: Vec<String>,
-    #[serde(flatten)]
-    pub time: Interval,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct CursorReport {
-    pub column: String,
-    pub from: Option<String>,
-    pub to: String,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct TableReport {
-    pub name: String,
-    pub url: String,
-    pub write_disposition: WriteDisposition,
-    pub rows: u64,
-    /// Set where a run changes some stored rows and leaves others.
-    pub changes: Option<Tally>,
-    pub bytes: u64,
-    /// The Delta version that the run made, or in a dry run would make.
-    pub version: u64,
-    pub added_columns: Vec<ColumnReport>,
-    pub attempts: u32,
-    #[serde(flatten)]
-    pub time: Interval,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct ColumnReport {
-    pub name: String,
-    pub data_type: String,
+    pub dataset: Dataset,
 }
 
 impl Report {
@@ -141,7 +119,13 @@ impl Report {
             job: job.to_owned(),
             run_id: uuid::Uuid::now_v7().to_string(),
             trigger,
-            status: RunStatus::Failed,
+            status: RunStatus::Running,
+            due_at: None,
+            parent: None,
+            inputs: Vec::new(),
+            steps: Vec::new(),
+            is_announced: false,
+            awaits_others: false,
             time: Interval::since(Utc::now()),
             source,
             package,
@@ -192,6 +176,8 @@ impl Report {
         self.waiting = Waiting::default();
         waiting.for_each(|waiting| self.waiting.absorb(waiting));
         self.files_waiting = self.waiting.files.len();
+        self.warnings.retain(|warning| Some(warning) != self.waiting.overdue.as_ref());
+        self.warnings.extend(self.waiting.overdue.clone());
         // A watched folder has such files all the time.
         if let Some((name, reason)) =
             self.waiting.files.first().filter(|_| self.trigger != Cause::Watch)
@@ -201,6 +187,53 @@ impl Report {
                 self.files_waiting
             )]);
         }
+    }
+
+    pub(super) fn as_started(&self) -> Self {
+        let Self { run_id, ticks, due_at, parent, time, source, inputs, .. } = self.clone();
+        let time = Interval { ended_at: time.started_at, ..time };
+        Self {
+            run_id,
+            ticks,
+            due_at,
+            parent,
+            time,
+            source,
+            inputs,
+            ..Self::start(&self.job, self.trigger)
+        }
+    }
+
+    pub(super) fn add_inputs(&mut self, resource: &str, datasets: Vec<Dataset>) {
+        for dataset in datasets {
+            if !self
+                .inputs
+                .iter()
+                .any(|input| input.resource == resource && input.dataset == dataset)
+            {
+                self.inputs.push(InputReport { resource: resource.to_owned(), dataset });
+            }
+        }
+    }
+
+    /// All of them if the run got to none.
+    pub fn inputs_read(&self) -> impl Iterator<Item = &InputReport> {
+        let used = || {
+            self.resources
+                .iter()
+                .map(|read| &read.name)
+                .chain(self.tables.iter().map(|table| &table.resource))
+        };
+        self.inputs.iter().filter(move |input| {
+            used().next().is_none() || used().any(|name| *name == input.resource)
+        })
+    }
+
+    pub fn inputs_of<'a>(&'a self, table: &'a TableReport) -> impl Iterator<Item = &'a Dataset> {
+        let feeds = |input: &&InputReport| {
+            input.resource == table.resource || table.name == super::rejects::TABLE
+        };
+        self.inputs_read().filter(feeds).map(|input| &input.dataset)
     }
 
     pub fn is_success(&self) -> bool {
@@ -228,6 +261,7 @@ impl Report {
     /// False for a look at a watched folder that found nothing.
     pub fn is_news(&self) -> bool {
         self.trigger != Cause::Watch
+            || self.is_announced
             || self.status != RunStatus::UpToDate
             || self.refreshed_sql
             || self.files_disposed > 0
@@ -236,82 +270,6 @@ impl Report {
 
     pub fn rows(&self) -> u64 {
         self.tables.iter().map(|table| table.rows).sum()
-    }
-}
-
-impl Interval {
-    pub(super) fn since(started_at: DateTime<Utc>) -> Self {
-        Self { started_at, ended_at: Utc::now() }
-    }
-
-    pub fn seconds(&self) -> f64 {
-        (self.ended_at - self.started_at).as_seconds_f64()
-    }
-}
-
-impl ResourceReport {
-    pub(super) fn new(name: &str, inputs: &[Input], time: Interval) -> Self {
-        let bytes = inputs.iter().map(|input| input.size.saturating_sub(input.loaded)).sum();
-        let files = inputs.iter().take(MAX_LISTED).map(|input| input.name.clone()).collect();
-        Self {
-            name: name.to_owned(),
-            file_count: inputs.len(),
-            bytes,
-            files,
-            cursor: None,
-            left_out: LeftOut::default(),
-            bad_files: Vec::new(),
-            time,
-        }
-    }
-}
-
-impl TableReport {
-    pub(super) fn committed(
-        table: &TableLoad,
-        url: String,
-        write_disposition: WriteDisposition,
-        commit: Commit,
-        time: Interval,
-    ) -> Self {
-        Self {
-            name: table.name.clone(),
-            url,
-            write_disposition,
-            rows: table.rows(),
-            changes: commit.tally,
-            bytes: table.files.iter().map(|file| file.size).sum(),
-            version: commit.version,
-            added_columns: commit.added.iter().map(ColumnReport::from).collect(),
-            attempts: commit.attempts,
-            time,
-        }
-    }
-
-    pub(super) fn foreseen(
-        table: &TableLoad,
-        rows: u64,
-        url: String,
-        mode: WriteDisposition,
-        stored: Option<&StoredTable>,
-    ) -> Self {
-        let is_new =
-            |column: &&Column| stored.is_none_or(|stored| !stored.schema.columns.contains(column));
-        let added = table.columns.iter().filter(is_new).cloned().collect();
-        let commit = Commit {
-            version: stored.map_or(0, |stored| stored.version + 1),
-            added,
-            attempts: 0,
-            tally: None,
-            upkeep: None,
-        };
-        Self { rows, ..Self::committed(table, url, mode, commit, Interval::since(Utc::now())) }
-    }
-}
-
-impl From<&Column> for ColumnReport {
-    fn from(column: &Column) -> Self {
-        Self { name: column.name.clone(), data_type: column.data_type.to_string() }
     }
 }
 

@@ -1,7 +1,9 @@
 //! `after_load`: takes a loaded file away, unless it is no longer what was loaded.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempPath;
 
 use super::listing::{self, Listed};
 use super::writers::has_writer;
@@ -9,47 +11,62 @@ use crate::error::Result;
 use crate::job::AfterLoad;
 use crate::storage::link_or_copy_file;
 
-/// False if the file has changed. It is first set aside under a hidden name, so that a delivery
-/// which takes its name at the last moment is neither checked nor lost.
+/// No listing enters a folder that holds this, so that no job loads its files a second time.
+pub const ARCHIVE_MARK: &str = ".freshet-archive";
+
+fn hidden_beside(path: &Path) -> PathBuf {
+    path.with_file_name(format!(".freshet-{}", uuid::Uuid::new_v4()))
+}
+
+/// False if the file has changed. It is judged under a hidden name, where no new writer finds it.
 pub fn dispose(file: &Listed, root: &Path, how: &AfterLoad) -> Result<bool> {
     if listing::stamp(&file.path)?.as_ref() != Some(&file.stamp)
         || has_writer(&file.path) == Some(true)
     {
         return Ok(false);
     }
+    let is_taken = |name: &str| Ok(root.join(name).exists());
+    let mut archived = None;
     if let AfterLoad::MoveTo(folder) = how {
-        let is_other = |name: &str| {
-            Ok(root.join(name).metadata().is_ok_and(|found| !is_same_file(&found, &file.path)))
-        };
-        link_or_copy_file(&file.path, &root.join(free_name(folder, &file.name, is_other)?))?;
+        let (target, mark) = (
+            root.join(free_name(&format!("{folder}/{}", file.name), is_taken)?),
+            root.join(folder).join(ARCHIVE_MARK),
+        );
+        if !mark.exists() {
+            fs::create_dir_all(root.join(folder)).and_then(|()| fs::write(mark, ""))?;
+        }
+        let copy = TempPath::try_from_path(hidden_beside(&target))?;
+        link_or_copy_file(&file.path.canonicalize()?, &copy)?;
+        archived = Some((copy, target));
     }
-    let aside = file.path.with_file_name(format!(".freshet-{}", uuid::Uuid::new_v4()));
+    let (aside, before) = (hidden_beside(&file.path), &file.stamp);
     fs::rename(&file.path, &aside)?;
-    let before = (file.stamp.size, file.stamp.modified, &file.stamp.identity);
-    let is_same = listing::stamp(&aside)?
-        .is_some_and(|now| (now.size, now.modified, &now.identity) == before);
-    if !is_same {
-        fs::hard_link(&aside, &file.path).or_else(|error| {
-            if file.path.exists() { Err(error) } else { fs::rename(&aside, &file.path) }
-        })?;
+    let is_same = has_writer(&aside) != Some(true)
+        && listing::stamp(&aside)?.is_some_and(|now| {
+            (now.size, now.modified, &now.identity)
+                == (before.size, before.modified, &before.identity)
+        });
+    match (is_same, archived) {
+        (true, Some((copy, target))) => link_or_copy_file(&copy, &target)?,
+        (true, None) => {}
+        // A link never takes the place of a newer file.
+        (false, _) if fs::hard_link(&aside, &file.path).is_ok() => {}
+        (false, _) => {
+            return Ok(
+                fs::rename(&aside, root.join(free_name(&file.name, is_taken)?)).map(|()| false)?
+            );
+        }
     }
-    let _ = fs::remove_file(aside);
-    Ok(is_same)
-}
-
-fn is_same_file(found: &fs::Metadata, path: &Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    path.metadata().is_ok_and(|own| (own.dev(), own.ino()) == (found.dev(), found.ino()))
+    Ok(fs::remove_file(aside).map(|()| is_same)?)
 }
 
 /// A name that an earlier delivery has taken gets the time added.
-pub fn free_name(
-    folder: &str,
-    name: &str,
-    is_taken: impl Fn(&str) -> Result<bool>,
-) -> Result<String> {
-    let plain = format!("{}/{name}", folder.trim_end_matches('/'));
-    let dot = plain.rfind('.').filter(|&dot| !plain[dot..].contains('/')).unwrap_or(plain.len());
+pub fn free_name(name: &str, is_taken: impl Fn(&str) -> Result<bool>) -> Result<String> {
+    let dot = name.rfind('.').filter(|&dot| !name[dot..].contains('/')).unwrap_or(name.len());
     let time = chrono::Utc::now().format("%Y%m%dT%H%M%S%.6fZ");
-    Ok(if is_taken(&plain)? { format!("{}.{time}{}", &plain[..dot], &plain[dot..]) } else { plain })
+    Ok(if is_taken(name)? {
+        format!("{}.{time}{}", &name[..dot], &name[dot..])
+    } else {
+        name.to_owned()
+    })
 }

@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use foldhash::quality::FixedState;
 
 use super::gate::Gate;
-use super::listing::{self, Listed};
+use super::listing::{self, Listed, Pattern};
 use super::plan::{FilePlan, input_of};
 use super::remote::Remote;
 use super::{Plan, PlanOptions, Source, disposal};
 use crate::error::{At, Error, Result};
 use crate::job::{Resource, SourceConfig};
+use crate::lineage::Dataset;
 use crate::state::{Ledger, Stamp};
 use crate::storage::Location;
 
@@ -20,10 +21,6 @@ pub struct Filesystem {
     pub config: SourceConfig,
     pub own_folders: Vec<PathBuf>,
     pub dataset: Location,
-    /// Where loaded files go, each with a slash at its end.
-    pub archives: Vec<String>,
-    /// For the job's downloads.
-    pub spool: PathBuf,
 }
 
 impl Source for Filesystem {
@@ -31,8 +28,22 @@ impl Source for Filesystem {
         match &self.config {
             SourceConfig::Folder(root) => root.url(),
             SourceConfig::Files(_) => "file:".to_owned(),
-            SourceConfig::Piped(_) => "stdin:".to_owned(),
+            _ => "stdin:".to_owned(),
         }
+    }
+
+    fn datasets(&self, resource: &Resource) -> Vec<Dataset> {
+        let places = match &self.config {
+            SourceConfig::Folder(root) => vec![root.join(&Pattern::of(resource).literal_part())],
+            // A shell may have turned a pattern into thousands of names.
+            SourceConfig::Files(paths) if paths.len() > 10 => {
+                let folders = BTreeSet::from_iter(paths.iter().filter_map(|path| path.parent()));
+                folders.into_iter().map(|folder| Location::Local(folder.to_owned())).collect()
+            }
+            SourceConfig::Files(paths) => paths.iter().cloned().map(Location::Local).collect(),
+            _ => vec![Location::Local("/dev/stdin".into())],
+        };
+        places.iter().map(|place| Dataset::at(&place.url())).collect()
     }
 
     fn still_has(&self, name: &str) -> Result<bool> {
@@ -57,7 +68,7 @@ impl Source for Filesystem {
         ledger: &Ledger,
         options: &PlanOptions,
     ) -> Result<Box<dyn Plan>> {
-        let (root, remote) = (self.root(), self.remote(self.spool.join(&resource.table))?);
+        let (root, remote) = (self.root(), self.remote(options.spool.join(&resource.table))?);
         remote.as_ref().map(Remote::clear).transpose()?;
         let needs_all =
             resource.write.replaces_all() || resource.write.swaps_groups() || remote.is_some();
@@ -115,9 +126,18 @@ impl Source for Filesystem {
         for file in self.list(resource, remote.as_ref())? {
             loaded.extend(is_loaded(&file.name, &file.stamp)?.then_some(file));
         }
-        let dispose = |file: usize| match &remote {
-            Some(remote) => remote.dispose(&loaded[file], how),
-            None => disposal::dispose(&loaded[file], self.root(), how).at(&loaded[file].name),
+        let dispose = |file: usize| {
+            let file: &Listed = &loaded[file];
+            let is_gone = match &remote {
+                Some(remote) => remote.dispose(file, how),
+                None => disposal::dispose(file, self.root(), how).at(&file.name),
+            }?;
+            match (resource.intake.own_marker(&file.name).filter(|_| is_gone), &remote) {
+                (Some(marker), Some(remote)) => remote.delete(&marker)?,
+                (Some(marker), None) => drop(std::fs::remove_file(self.root().join(marker))),
+                _ => {}
+            }
+            Ok(is_gone)
         };
         Ok(crate::parallel::map(8, loaded.len(), dispose)?
             .into_iter()
@@ -158,16 +178,13 @@ impl Filesystem {
 
     fn list(&self, resource: &Resource, remote: Option<&Remote>) -> Result<Vec<Listed>> {
         if let Some(remote) = remote {
-            let mut files = remote.list(resource, &self.dataset)?;
-            files.retain(|file| !self.archives.iter().any(|folder| file.name.starts_with(folder)));
-            return Ok(files);
+            return remote.list(resource, &self.dataset);
         }
         let named = |name: String, path: &PathBuf| {
             listing::one(&name, path)?
                 .ok_or_else(|| Error::input("there is no such file").at(&name))
         };
         match &self.config {
-            SourceConfig::Folder(_) => listing::list(self.root(), resource, &self.own_folders),
             SourceConfig::Files(paths) => {
                 let mut found =
                     paths.iter().filter(|path| !path.is_dir()).cloned().collect::<BTreeSet<_>>();
@@ -181,6 +198,7 @@ impl Filesystem {
                 found.iter().map(|path| named(path.display().to_string(), path)).collect()
             }
             SourceConfig::Piped(path) => Ok(vec![named("standard input".to_owned(), path)?]),
+            _ => listing::list(self.root(), resource, &self.own_folders),
         }
     }
 }

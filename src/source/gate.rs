@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::listing::{self, Listed};
 use super::remote::Remote;
@@ -15,6 +15,7 @@ use crate::job::Resource;
 
 /// How long a file whose last line has no line end must be still, in case its writer opens it again.
 const OPEN_LINE_WAIT: Duration = Duration::from_secs(1);
+const LONG_WAIT: Duration = Duration::from_secs(600);
 /// A few writes have no close to follow them, such as a truncation by name.
 const LONGEST_UNPROVEN_PAUSE: Duration = Duration::from_secs(86_400);
 
@@ -41,6 +42,8 @@ pub struct Waiting {
     pub files: Vec<(String, &'static str)>,
     /// When another look is worth taking, if only time is lacking.
     pub again_in: Option<Duration>,
+    /// A warning about a file that seems to wait in vain.
+    pub overdue: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -77,6 +80,7 @@ impl Waiting {
     }
 
     pub fn absorb(&mut self, other: &Self) {
+        self.overdue = self.overdue.take().or(other.overdue.clone());
         other.files.iter().for_each(|(name, reason)| self.add(name, reason, other.again_in));
     }
 }
@@ -84,18 +88,12 @@ impl Waiting {
 impl Gate<'_> {
     pub fn take(&mut self, file: &Listed, input: &Input) -> Result<Take> {
         if !self.is_marked(file)? {
-            self.waiting.add(&file.name, "has no marker that is as new as it is", None);
-            return Ok(Take::Nothing);
+            return Ok(self.leave(file, "has no marker that is as new as it is"));
         }
         let (intake, sign) = (
             &self.resource.intake,
             self.options.noticed.and_then(|noticed| noticed.files.get(&file.name)),
         );
-        let age = |nanos: i64| {
-            SystemTime::now()
-                .duration_since(UNIX_EPOCH + Duration::from_nanos(nanos.max(0) as u64))
-                .ok()
-        };
         let (is_open, quiet_for) = (self.has_writer(file, sign), age(file.arrived()));
         let is_open = is_open
             .or((sign == Some(&Sign::Written) && quiet_for < Some(LONGEST_UNPROVEN_PAUSE))
@@ -111,8 +109,7 @@ impl Gate<'_> {
             return Ok(Take::WholeLines);
         }
         if is_open == Some(true) {
-            self.waiting.add(&file.name, "is open for writing", None);
-            return Ok(Take::Nothing);
+            return Ok(self.leave(file, "is open for writing"));
         }
         let line_wait = OPEN_LINE_WAIT.saturating_sub(age(file.stamp.modified).unwrap_or_default());
         let is_suspect = has_lines && self.remote.is_none() && sign != Some(&Sign::Renamed);
@@ -131,6 +128,16 @@ impl Gate<'_> {
         }
         self.waiting.add(&file.name, "is still being written", Some(wait));
         Ok(Take::Nothing)
+    }
+
+    fn leave(&mut self, file: &Listed, reason: &'static str) -> Take {
+        self.waiting.add(&file.name, reason, None);
+        if age(file.arrived()) > Some(LONG_WAIT) {
+            self.waiting
+                .overdue
+                .get_or_insert_with(|| format!("{} has long been still, but {reason}", file.name));
+        }
+        Take::Nothing
     }
 
     fn has_writer(&self, file: &Listed, sign: Option<&Sign>) -> Option<bool> {
@@ -173,6 +180,11 @@ impl Gate<'_> {
         }
         Ok(false)
     }
+}
+
+/// None if the time is ahead of our clock.
+fn age(nanos: i64) -> Option<Duration> {
+    (UNIX_EPOCH + Duration::from_nanos(nanos.max(0) as u64)).elapsed().ok()
 }
 
 /// Where the input's last whole line ends.

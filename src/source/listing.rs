@@ -11,6 +11,7 @@ use foldhash::HashSet;
 use object_store::ObjectMeta;
 use walkdir::{DirEntry, WalkDir};
 
+use super::disposal::ARCHIVE_MARK;
 use crate::error::{At, Error, Result};
 use crate::job::Resource;
 use crate::state::Stamp;
@@ -45,6 +46,14 @@ fn is_temporary(name: &OsStr) -> bool {
         || endings.iter().any(|ending| name.ends_with(ending))
 }
 
+fn is_archive(folder: &Path) -> bool {
+    folder.join(ARCHIVE_MARK).exists()
+}
+
+fn is_literal(part: &str) -> bool {
+    !part.contains(['*', '?', '[', '{', '\\'])
+}
+
 /// Where a glob's files can be.
 pub struct Pattern<'a> {
     parts: Vec<&'a str>,
@@ -57,17 +66,24 @@ pub struct Pattern<'a> {
 impl<'a> Pattern<'a> {
     pub fn of(resource: &'a Resource) -> Self {
         let parts: Vec<&str> = resource.glob.split('/').collect();
-        let literal = parts[..parts.len() - 1]
-            .iter()
-            .take_while(|part| !part.contains(['*', '?', '[', '{', '\\']))
-            .count();
+        let literal = parts[..parts.len() - 1].iter().take_while(|part| is_literal(part)).count();
         let depth = if resource.glob.contains("**") { usize::MAX } else { parts.len() - literal };
         Self { start: parts[..literal].join("/"), depth, parts }
     }
 
+    /// The one file that it names, or else its start.
+    pub fn literal_part(&self) -> String {
+        if self.parts.iter().all(|part| is_literal(part)) {
+            self.parts.join("/")
+        } else {
+            self.start.clone()
+        }
+    }
+
     /// Whether a file or folder of this name is looked at. Spark keeps unfinished output in `_temporary`.
     pub fn enters(&self, name: &OsStr) -> bool {
-        self.parts.iter().any(|part| name == *part) || !(is_temporary(name) || name == "_temporary")
+        self.parts.iter().any(|part| name == *part)
+            || !(is_temporary(name) || name == "_temporary" || name == "lost+found")
     }
 }
 
@@ -84,9 +100,12 @@ pub fn list_only<'a>(
 ) -> Result<Option<Vec<Listed>>> {
     let (real_root, mut files) = (root.canonicalize().unwrap_or_default(), Vec::new());
     for name in names.filter(|name| is_input(resource, name)) {
-        match root.join(name).canonicalize() {
+        let (path, start) = (root.join(name), root.join(Pattern::of(resource).start));
+        match path.canonicalize() {
+            _ if path.ancestors().skip(1).take_while(|folder| *folder != start).any(is_archive) => {
+            }
             Ok(real) if real != real_root.join(name) => return Ok(None),
-            Ok(real) if real.is_file() => files.extend(one(name, &root.join(name))?),
+            Ok(real) if real.is_file() => files.extend(one(name, &path)?),
             _ => {}
         }
     }
@@ -108,8 +127,8 @@ pub fn list(root: &Path, resource: &Resource, own_folders: &[PathBuf]) -> Result
     let pattern = Pattern::of(resource);
     let (start, depth) = (root.join(&pattern.start), pattern.depth);
     let is_wanted = |entry: &DirEntry| {
-        let is_ours =
-            entry.file_type().is_dir() && own_folders.iter().any(|own| own == entry.path());
+        let is_ours = entry.file_type().is_dir()
+            && (own_folders.iter().any(|own| own == entry.path()) || is_archive(entry.path()));
         entry.depth() == 0 || pattern.enters(entry.file_name()) && !is_ours
     };
     let (mut files, mut has_links) = (Vec::new(), false);
@@ -126,15 +145,13 @@ pub fn list(root: &Path, resource: &Resource, own_folders: &[PathBuf]) -> Result
         };
         has_links |= entry.depth() > 0 && entry.path_is_symlink();
         let relative = entry.path().strip_prefix(root)?;
-        if entry.file_type().is_file() && resource.matcher.is_match(relative) {
+        if entry.file_type().is_file() && resource.takes(&relative.to_string_lossy()) {
             let name = relative.to_str().ok_or_else(|| {
                 Error::input("the file's name is not UTF-8")
                     .at(relative.display())
                     .with_hint("rename the file")
             })?;
-            if !resource.intake.is_marker(name) {
-                files.extend(one(name, entry.path())?);
-            }
+            files.extend(one(name, entry.path())?);
         }
     }
     files.sort_by(|a, b| a.name.cmp(&b.name));

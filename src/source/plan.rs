@@ -100,7 +100,8 @@ impl FilePlan {
         for file in files {
             let own = ledger.get(&file.name)?;
             // A followed file may have gained no whole line, and must not use up every step.
-            let is_free = intake.follow && own.is_some();
+            let is_free = intake.follow && own.is_some()
+                || gate.resource.before_rotation(&file.name).is_some();
             if own.as_ref().is_some_and(|own| own.stamp == file.stamp) {
                 continue;
             }
@@ -159,6 +160,8 @@ impl FilePlan {
                 Change::Grown(loaded) if takes_tails => {
                     self.read(Input { loaded: loaded.length, ..input }, file.stamp, Some(loaded))
                 }
+                // It may be the copy that `copytruncate` makes of what is loaded.
+                Change::New if resource.before_rotation(&file.name).is_some() => {}
                 Change::New | Change::Grown(_) => {
                     loaded_again = loaded_again.or(was_loaded.then_some(file.name));
                     self.read(input, file.stamp, before);
@@ -265,8 +268,8 @@ impl Plan for FilePlan {
         !self.changes.forgotten.is_empty() || self.has_decisions
     }
 
-    fn waiting(&self) -> &Waiting {
-        &self.waiting
+    fn waiting(&self) -> Option<&Waiting> {
+        Some(&self.waiting)
     }
 
     fn notes(&self) -> &[String] {
@@ -327,20 +330,17 @@ fn record(name: String, mut stamp: Stamp, digest: Digest) -> FileRecord {
 }
 
 pub fn input_of(file: &Listed, resource: &Resource) -> Result<Input> {
-    let format =
-        resource.format.or_else(|| Format::of_path(file.name.as_ref())).ok_or_else(|| {
+    let format = resource
+        .format
+        .or_else(|| {
+            Format::of_path(resource.before_rotation(&file.name).unwrap_or(&file.name).as_ref())
+        })
+        .ok_or_else(|| {
             Error::input("the name does not say which format this is")
                 .at(&file.name)
                 .with_hint("narrow the `glob`, or set `format` to jsonl, json, csv, tsv or parquet")
         })?;
-    Ok(Input {
-        name: file.name.clone(),
-        path: file.path.clone(),
-        format,
-        size: file.stamp.size,
-        loaded: 0,
-        predates_takeover: false,
-    })
+    Ok(Input::new(file.name.clone(), file.path.clone(), format, file.stamp.size))
 }
 
 fn fetch<'a>(gate: &Gate, files: impl Iterator<Item = &'a Listed>) -> Result<()> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use object_store::ObjectMeta;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use super::disposal::free_name;
+use super::disposal::{ARCHIVE_MARK, free_name};
 use super::listing::{Listed, Pattern, is_input};
 use crate::error::{At, Result};
 use crate::fabric;
@@ -57,8 +57,15 @@ impl Remote {
                 || dataset.starts_with(&url)
                     && self.storage.location.join(name).url().starts_with(&dataset)
         };
-        let files = self.storage.files(&pattern.start, pattern.depth > 1)?.into_iter();
+        let files = self.storage.files(&pattern.start, pattern.depth > 1)?;
+        let marks = files.iter().filter_map(|(name, _)| name.strip_suffix(ARCHIVE_MARK));
+        let archives: Vec<String> = marks
+            .filter(|folder| folder.len() > pattern.start.len() + 1)
+            .map(str::to_owned)
+            .collect();
         Ok(files
+            .into_iter()
+            .filter(|(name, _)| !archives.iter().any(|folder| name.starts_with(folder)))
             .filter(|(name, _)| is_input(resource, name) && !is_ours(name))
             // Consoles make an empty object to stand for a folder.
             .filter(|(name, meta)| meta.size > 0 || Format::of_path(name.as_ref()).is_some())
@@ -69,9 +76,11 @@ impl Remote {
     /// False if the file has changed.
     pub fn dispose(&self, file: &Listed, how: &AfterLoad) -> Result<bool> {
         if let AfterLoad::MoveTo(folder) = how {
-            let target = free_name(folder.trim_start_matches("./"), &file.name, |name| {
+            let folder = folder.trim_start_matches("./").trim_end_matches('/');
+            let target = free_name(&format!("{folder}/{}", file.name), |name| {
                 Ok(self.look_up(name)?.is_some())
             })?;
+            self.storage.put_if_absent(&format!("{folder}/{ARCHIVE_MARK}"), Default::default())?;
             self.storage.copy(&file.name, &target)?;
             // Azure may still be copying when it answers.
             if self.look_up(&target)?.is_none_or(|copy| copy.stamp.size != file.stamp.size) {
@@ -80,6 +89,10 @@ impl Remote {
         }
         let is_same = self.look_up(&file.name)?.is_some_and(|now| now.stamp == file.stamp);
         self.storage.delete(is_same.then_some(&file.name)).map(|()| is_same)
+    }
+
+    pub fn delete(&self, name: &str) -> Result<()> {
+        self.storage.delete([name])
     }
 
     /// Removes what a killed run has left.

@@ -16,10 +16,12 @@ pub struct JobRecord {
     pub known_since: DateTime<Utc>,
     /// The start and end of the last run that succeeded.
     pub success: Option<(DateTime<Utc>, DateTime<Utc>)>,
+    /// The failed runs on record since then.
+    pub failures: u32,
     /// How often a command has changed what counts as read.
     pub decisions: i64,
-    /// The trouble that the webhook was last told of.
-    pub alarm: Option<String>,
+    /// A bit for each trouble that the webhook has been told of.
+    pub alarms: u8,
 }
 
 impl State {
@@ -34,8 +36,9 @@ impl State {
                 ticked: row.get::<_, Option<String>>("schedule")?.zip(time("ticked_at")?),
                 known_since: time("known_since")?.unwrap_or_default(),
                 success: time("succeeded_from")?.zip(time("succeeded_at")?),
+                failures: row.get("failures")?,
                 decisions: row.get("decisions")?,
-                alarm: row.get("alarm")?,
+                alarms: row.get("alarms")?,
             };
             Ok((row.get("job")?, record))
         };
@@ -76,16 +79,20 @@ impl State {
     pub fn set_success(&self, job: &str, from: DateTime<Utc>, to: DateTime<Utc>) -> Result<()> {
         self.set(
             job,
-            "succeeded_from = ?, succeeded_at = ?",
+            "succeeded_from = ?, succeeded_at = ?, failures = 0",
             params![from.timestamp_micros(), to.timestamp_micros()],
         )
+    }
+
+    pub fn count_failure(&self, job: &str) -> Result<()> {
+        self.set(job, "failures = failures + 1", &[])
     }
 
     pub fn count_decision(&self, job: &str) -> Result<()> {
         self.set(job, "decisions = decisions + 1", &[])
     }
 
-    pub fn set_alarm(&self, job: &str, alarm: Option<&str>) -> Result<()> {
-        self.set(job, "alarm = ?", params![alarm])
+    pub fn set_alarms(&self, job: &str, alarms: u8) -> Result<()> {
+        self.set(job, "alarms = ?", params![alarms])
     }
 }

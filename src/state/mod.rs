@@ -3,9 +3,11 @@
 //! The destination's seals are the truth, and the database mirrors them. So a lost write to it
 //! costs a catch-up, never a row.
 
+mod catalog;
 mod jobs;
 mod ledger;
 mod packages;
+mod relations;
 mod runs;
 
 use std::fs::File;
@@ -13,11 +15,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{Connection, Params, Row, TransactionBehavior};
 
+pub use catalog::{Load, SchemaChange, SkippedFile, Unfinished};
 pub use jobs::JobRecord;
 pub use ledger::{FileRecord, Ledger, LedgerChanges, Stamp};
 pub use packages::{PackageRow, Pipeline, Status};
+pub use relations::{RELATIONS, Relation};
+pub use runs::{RunFilter, RunRow};
 
 use crate::error::{At, Error, Result};
 
@@ -91,6 +96,20 @@ impl State {
         std::fs::create_dir_all(&spools)
             .and_then(|()| tempfile::NamedTempFile::new_in(&spools))
             .at(spools.display())
+    }
+
+    fn all<T>(
+        &self,
+        query: &str,
+        values: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        Ok(self.db.prepare_cached(query)?.query_map(values, read)?.collect::<Result<_, _>>()?)
+    }
+
+    /// For what a run of the job fetches.
+    pub fn downloads_folder(&self, job: &str) -> PathBuf {
+        self.folder.join("downloads").join(job)
     }
 
     /// Holds a folder for each package of the job that is not loaded yet.

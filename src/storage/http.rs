@@ -25,6 +25,9 @@ pub fn request(method: Method, url: &Url) -> Result<RequestBuilder> {
             .user_agent(concat!("freshet/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .http1_only()
+            // A stored file must come as it is, whatever its Content-Encoding.
+            .no_gzip()
+            .no_deflate()
             .connect_timeout(Duration::from_secs(10))
             .read_timeout(Duration::from_secs(120));
         // Reading the system's certificates takes longer than a small load.

@@ -1,125 +1,138 @@
-//! Sends each run's report as one OpenTelemetry trace, set up by the standard `OTEL_*` variables.
+//! Tells others of runs: as OpenTelemetry traces, metrics and logs, and as OpenLineage events.
+//! All of it is made from a run's [`Report`], and none of it holds a run up.
 
-use opentelemetry::trace::{Span, SpanBuilder, Status, TraceContextExt, TracerProvider};
-use opentelemetry::{Array, Context, KeyValue, StringValue, Value};
-use opentelemetry_otlp::SpanExporter;
-use opentelemetry_sdk::Resource;
+mod courier;
+mod metrics;
+mod openlineage;
+mod otlp;
+mod traces;
+
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant, SystemTime};
+
+use opentelemetry::logs::{LogRecord, Logger, LoggerProvider, Severity};
+use opentelemetry::trace::SpanContext;
+use opentelemetry_sdk::logs::SdkLoggerProvider;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 
-use crate::error::{At, Error, Result};
-use crate::run::{Interval, Report};
+pub use metrics::{JobGauges, Metrics};
 
-/// Does nothing unless an endpoint is set. Make and shut it down outside the async runtime.
+use crate::error::{Error, Result};
+use crate::run::{Report, RunStatus};
+use courier::Courier;
+use otlp::Otlp;
+
+/// How long a process that is done waits for its collectors.
+const LONGEST_FLUSH: Duration = Duration::from_secs(2);
+
+/// Make it and shut it down outside the async runtime.
 #[derive(Clone)]
-pub struct Telemetry(Option<SdkTracerProvider>);
+pub struct Telemetry {
+    traces: Option<SdkTracerProvider>,
+    logs: Option<SdkLoggerProvider>,
+    pub metrics: Option<Arc<Metrics>>,
+    courier: Option<Courier>,
+    /// The runs of a daemon belong to no trace but their own.
+    traceparent: Option<String>,
+}
 
 impl Telemetry {
-    pub fn from_env() -> Result<Self> {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let has_endpoint = variable("OTEL_EXPORTER_OTLP_ENDPOINT")
-            .or(variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
-            .is_some();
-        if !has_endpoint
-            || variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"))
-        {
-            return Ok(Self(None));
-        }
-        let exporter = SpanExporter::builder()
-            .with_http()
-            .build()
-            .map_err(Error::usage)
-            .at("OTEL_EXPORTER_OTLP_*")?;
-        let mut resource = Resource::builder()
-            .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
-        let is_named = variable("OTEL_RESOURCE_ATTRIBUTES")
-            .is_some_and(|attributes| attributes.contains("service.name="));
-        if !is_named && variable("OTEL_SERVICE_NAME").is_none() {
-            resource = resource.with_service_name("freshet");
-        }
-        Ok(Self(Some(
-            SdkTracerProvider::builder()
-                .with_resource(resource.build())
-                .with_batch_exporter(exporter)
-                .build(),
-        )))
+    /// Each part is off unless its variables are set. A daemon always has metrics.
+    pub fn from_env(state: &Path, is_daemon: bool) -> Result<Self> {
+        let mut otlp = Otlp::default();
+        Ok(Self {
+            traces: otlp.traces()?,
+            logs: otlp.logs()?,
+            metrics: Metrics::new(otlp.metrics()?, is_daemon)?.map(Arc::new),
+            courier: Courier::from_env(state)?,
+            traceparent: crate::variable("TRACEPARENT").filter(|_| !is_daemon),
+        })
     }
 
-    /// Queues the trace and returns at once.
     pub fn send(&self, report: &Report) {
-        let Some(provider) = &self.0 else { return };
-        let tracer = provider.tracer("freshet");
-        let span = |name: String, time: &Interval, attributes: Vec<KeyValue>, parent: &Context| {
-            let builder = SpanBuilder::from_name(name)
-                .with_start_time(time.started_at)
-                .with_attributes(attributes);
-            builder.start_with_context(&tracer, parent)
-        };
-        let run = Context::new().with_span(span(
-            format!("run {}", report.job),
-            &report.time,
-            run_attributes(report),
-            &Context::new(),
-        ));
-        for resource in &report.resources {
-            let attributes = vec![
-                KeyValue::new("freshet.resource", resource.name.clone()),
-                KeyValue::new("freshet.file_count", resource.file_count as i64),
-                KeyValue::new("freshet.bytes", resource.bytes as i64),
-                KeyValue::new("freshet.files", texts(resource.files.iter().cloned())),
-            ];
-            span(format!("extract {}", resource.name), &resource.time, attributes, &run)
-                .end_with_timestamp(resource.time.ended_at.into());
-        }
-        for table in &report.tables {
-            let attributes = vec![
-                KeyValue::new("freshet.table", table.url.clone()),
-                KeyValue::new("freshet.write_disposition", table.write_disposition.to_string()),
-                KeyValue::new("freshet.rows", table.rows as i64),
-                KeyValue::new("freshet.bytes", table.bytes as i64),
-                KeyValue::new("freshet.version", table.version as i64),
-                KeyValue::new("freshet.attempts", i64::from(table.attempts)),
-                KeyValue::new(
-                    "freshet.added_columns",
-                    texts(table.added_columns.iter().map(|column| column.name.clone())),
-                ),
-            ];
-            span(format!("commit {}", table.name), &table.time, attributes, &run)
-                .end_with_timestamp(table.time.ended_at.into());
-        }
-        run.span().set_status(
-            report.error.as_ref().map_or(Status::Ok, |error| Status::error(error.cause.clone())),
-        );
-        run.span().end_with_timestamp(report.time.ended_at.into());
-    }
-
-    /// Sends what is queued, waiting a few seconds at most. False if that failed.
-    pub fn shut_down(&self) -> bool {
-        self.0
+        self.courier.iter().for_each(Courier::wake);
+        self.metrics.iter().for_each(|metrics| metrics.count(report));
+        let span = self
+            .traces
             .as_ref()
-            .is_none_or(|provider| provider.force_flush().is_ok() && provider.shutdown().is_ok())
+            .map(|provider| traces::send(provider, report, self.traceparent.as_deref()));
+        let about = Some((report, span.as_ref()));
+        for remark in report.remarks() {
+            self.log(
+                if remark.starts_with("warning") { Severity::Warn } else { Severity::Info },
+                remark,
+                about,
+            );
+        }
+        self.log(
+            if report.status == RunStatus::Failed { Severity::Error } else { Severity::Info },
+            report.summary(),
+            about,
+        );
+    }
+
+    pub fn log_news(&self, news: &str) {
+        self.log(Severity::Info, news.to_owned(), None);
+    }
+
+    pub fn log_trouble(&self, error: &Error) {
+        self.log(Severity::Error, error.to_string(), None);
+    }
+
+    fn log(
+        &self,
+        severity: Severity,
+        text: String,
+        about: Option<(&Report, Option<&SpanContext>)>,
+    ) {
+        let Some(logger) = self.logs.as_ref().map(|provider| provider.logger("freshet")) else {
+            return;
+        };
+        let mut record = logger.create_log_record();
+        record.set_timestamp(SystemTime::now());
+        record.set_severity_number(severity);
+        record.set_severity_text(severity.name());
+        record.set_body(text.into());
+        if let Some((report, span)) = about {
+            record.add_attributes([
+                ("freshet.job", report.job.clone()),
+                ("freshet.run_id", report.run_id.clone()),
+            ]);
+            span.inspect(|span| {
+                record.set_trace_context(span.trace_id(), span.span_id(), Some(span.trace_flags()))
+            });
+        }
+        logger.emit(record);
+    }
+
+    /// Sends what is queued, side by side. It says what has not gone out.
+    pub fn shut_down(self) -> Vec<&'static str> {
+        let (deadline, refused) =
+            (Instant::now() + LONGEST_FLUSH, "the OpenTelemetry collector did not take everything");
+        let flushes = [
+            (refused, self.traces.map(|traces| aside(move || traces.force_flush().is_ok()))),
+            (refused, self.logs.map(|logs| aside(move || logs.force_flush().is_ok()))),
+            (refused, self.metrics.map(|metrics| aside(move || metrics.flush()))),
+            (
+                "lineage events were not taken, and wait for a later run",
+                self.courier.map(|courier| aside(move || courier.flush())),
+            ),
+        ];
+        let has_failed = |outcome: &mpsc::Receiver<bool>| {
+            outcome.recv_timeout(deadline.saturating_duration_since(Instant::now())) != Ok(true)
+        };
+        let mut failures =
+            Vec::from_iter(flushes.iter().filter_map(|(failure, outcome)| {
+                has_failed(outcome.as_ref()?).then_some(*failure)
+            }));
+        failures.dedup();
+        failures
     }
 }
 
-fn run_attributes(report: &Report) -> Vec<KeyValue> {
-    let files = report.resources.iter().flat_map(|resource| &resource.files);
-    let mut attributes = vec![
-        KeyValue::new("freshet.job", report.job.clone()),
-        KeyValue::new("freshet.run_id", report.run_id.clone()),
-        KeyValue::new("freshet.trigger", report.trigger.to_string()),
-        KeyValue::new("freshet.status", report.status.to_string()),
-        KeyValue::new("freshet.rows", report.rows() as i64),
-        KeyValue::new("freshet.source", report.source.clone()),
-        KeyValue::new("freshet.inputs", texts(files.cloned())),
-        KeyValue::new(
-            "freshet.outputs",
-            texts(report.tables.iter().map(|table| table.url.clone())),
-        ),
-    ];
-    attributes
-        .extend(report.load_id.clone().map(|load_id| KeyValue::new("freshet.load_id", load_id)));
-    attributes
-}
-
-fn texts(values: impl Iterator<Item = String>) -> Value {
-    Value::Array(Array::String(values.map(StringValue::from).collect()))
+fn aside(flush: impl FnOnce() -> bool + Send + 'static) -> mpsc::Receiver<bool> {
+    let (sender, outcome) = mpsc::channel();
+    std::thread::spawn(move || sender.send(flush()));
+    outcome
 }

@@ -1,15 +1,13 @@
 //! Reloads, pauses, the API, the webhook and systemd's socket.
 
 use std::os::unix::net::UnixDatagram;
-use std::sync::mpsc;
 use std::time::Duration;
-
-use serde_json::Value;
 
 use super::{add_job, hold_up, linger};
 use crate::support::daemon::Daemon;
+use crate::support::receiver::Receiver;
 use crate::support::store::Kind;
-use crate::support::{Project, records};
+use crate::support::{Project, eventually, records};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -80,6 +78,9 @@ fn commands_work_beside_the_daemon_and_a_pause_outlasts_it() {
     project.freshet("status").succeeds().prints("paused");
     linger(500);
     assert_eq!(project.ids("job"), [0; 0]);
+    project.remove("state");
+    eventually("the pause is back", || project.freshet("status").stdout.contains("paused"));
+    project.freshet("daemon --listen 127.0.0.1:0").fails(1, &["another daemon"]);
     project.freshet("resume job").succeeds();
     daemon.await_ids("job", [1]);
 
@@ -142,23 +143,16 @@ fn the_api_answers_no_other_site_and_no_one_without_its_token() {
 
 #[test]
 fn the_webhook_hears_once_of_each_failure_recovery_new_column_and_delay() {
-    let (sender, posts) = mpsc::channel();
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-    let project = with_job("watch = true\nretries = 1\nretry_delay = '50ms'");
-    project.write(
-        "freshet.toml",
-        format!("daemon.webhook = 'http://{}/secret'", listener.local_addr().unwrap()),
-    );
-    let take = move |axum::Json(body): axum::Json<Value>| async move { sender.send(body).unwrap() };
-    runtime.spawn(
-        axum::serve(listener, axum::Router::new().route("/secret", axum::routing::post(take)))
-            .into_future(),
-    );
-    let hear = |words: &str| {
-        let body = posts.recv_timeout(PATIENCE).unwrap();
+    let (project, hook) =
+        (with_job("watch = true\nretries = 1\nretry_delay = '50ms'"), Receiver::start());
+    project.write("freshet.toml", format!("daemon.webhook = '{}/secret'", hook.url));
+    let mut heard = 0;
+    let mut hear = |words: &str| {
+        eventually(words, || hook.bodies("/secret").len() > heard);
+        let body = &hook.json("/secret")[heard];
         assert!(body["text"].as_str().unwrap().contains(words), "no {words:?} in {body}");
         assert_eq!(body["attachments"][0]["content"]["type"], "AdaptiveCard");
+        heard += 1;
     };
 
     let daemon = Daemon::start(&project);
@@ -174,6 +168,10 @@ fn the_webhook_hears_once_of_each_failure_recovery_new_column_and_delay() {
     hear("has gained more (bool)");
     add_job(&project, "job", "expect_every = '1s'");
     hear("has not succeeded within 1s");
-    assert!(posts.recv_timeout(Duration::from_millis(1500)).is_err());
+    add_job(&project, "job", "expect_every = '1s'\nwatch = true\nretries = 0");
+    project.write("landing/b.jsonl", "{\n");
+    hear("failed: b.jsonl");
+    linger(1500);
+    assert_eq!(hook.bodies("/secret").len(), heard);
     assert!(!daemon.log().contains("secret"));
 }

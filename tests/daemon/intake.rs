@@ -53,7 +53,12 @@ fn a_moved_file_overwrites_nothing_and_is_not_loaded_again() {
         (project.ids("rows"), names(&project, "landing")),
         (vec![1, 2], vec!["done".to_owned()])
     );
-    assert_eq!(names(&project, "landing/done").len(), 2);
+    assert_eq!(names(&project, "landing/done").len(), 3);
+    project.set_job(
+        "job",
+        "resources.rows = { glob = '**/*.jsonl', after_load = { move_to = 'elsewhere' } }",
+    );
+    project.run().succeeds().prints("Nothing new");
 }
 
 #[test]
@@ -75,14 +80,31 @@ fn only_a_file_whose_every_row_is_loaded_is_deleted() {
 
 #[test]
 fn a_delivery_replaces_the_table_and_an_emptied_folder_does_not() {
-    let project =
-        Project::with_resource("glob = '*'\nwrite_disposition = 'replace'\nafter_load = 'delete'");
+    let project = Project::with_resource(
+        "glob = '*'\nwrite_disposition = 'replace'\nafter_load = 'delete'\nsettle = '0s'",
+    );
     for id in [1, 2] {
         project.land(&format!("{id}.jsonl"), records([id]));
         project.run().succeeds();
         project.run().succeeds();
         assert_eq!(project.ids("rows"), [id]);
     }
+}
+
+#[test]
+fn a_file_and_its_marker_stay_until_every_job_that_reads_it_has_loaded_it() {
+    let project =
+        Project::with_resource("glob = '**/*'\nafter_load = 'delete'\nmarker = '{name}.done'");
+    project.set_job("other", "resources.more.glob = '*.jsonl'\n[source]\ntype = 'filesystem'\nurl = 'landing/in'\n[destination]\nurl = 'lake'\ndataset = 'bronze'");
+    project.land("in/a.jsonl", records([1]));
+    project.land("in/a.jsonl.done", "");
+    project.run().succeeds();
+    project.freshet("run other").succeeds();
+    project.run().succeeds();
+    assert_eq!(
+        (project.ids("rows"), project.ids("more"), names(&project, "landing/in").len()),
+        (vec![1], vec![1], 0)
+    );
 }
 
 #[test]
@@ -99,9 +121,12 @@ fn a_file_in_a_cloud_store_is_taken_away_too() {
 
 #[test]
 fn keys_that_would_load_part_of_a_snapshot_are_refused() {
-    for keys in ["follow = true", "max_files_per_run = 1"] {
+    for keys in ["follow = true", "max_files_per_run = 1", "after_load = 'delete'"] {
         Project::with_resource(&format!("glob = '*'\nwrite_disposition = 'replace'\n{keys}"))
             .run()
             .fails(2, &["part of a delivery"]);
     }
+    Project::with_resource("glob = '*'\nafter_load = 'delete'\nincremental.cursor_path = 'id'")
+        .run()
+        .fails(2, &["passes over"]);
 }

@@ -131,19 +131,39 @@ fn a_steady_trickle_does_not_starve() {
 
 #[test]
 fn a_followed_log_gives_its_whole_lines_through_a_rotation() {
-    let project = watched("follow = true");
+    let project =
+        Project::with_resource("glob = '*.jsonl'\nfollow = true\n[trigger]\nwatch = true");
+    project.land("first.jsonl", records([0]));
     let (daemon, mut log) =
-        (start(&project), File::create(project.path("landing/app.log")).unwrap());
+        (start(&project), File::create(project.path("landing/app.jsonl")).unwrap());
     log.write_all(b"{\"id\": 1}\n{\"id\"").unwrap();
     daemon.await_ids("rows", 0..2);
     log.write_all(b": 2}\n").unwrap();
     daemon.await_ids("rows", 0..3);
-    project.rename("landing/app.log", "landing/app.log.1");
+    project.rename("landing/app.jsonl", "landing/app.jsonl.1");
     log.write_all(records([3]).as_bytes()).unwrap();
     drop(log);
-    let mut log = File::create(project.path("landing/app.log")).unwrap();
+    let mut log = File::create(project.path("landing/app.jsonl")).unwrap();
     log.write_all(records([4]).as_bytes()).unwrap();
     daemon.await_ids("rows", 0..5);
+    fs::copy(project.path("landing/app.jsonl"), project.path("landing/app.jsonl.2")).unwrap();
+    project.land("last.jsonl", records([5]));
+    daemon.await_ids("rows", 0..6);
+}
+
+#[test]
+fn a_writer_that_keeps_reopening_its_file_loses_nothing_to_after_load() {
+    let project = watched("after_load = { move_to = 'done' }");
+    let (daemon, mut random) = (start(&project), fastrand::Rng::with_seed(1));
+    for id in 1..60 {
+        let mut file =
+            File::options().create(true).append(true).open(project.path("landing/log")).unwrap();
+        linger(10);
+        file.write_all(records([id]).as_bytes()).unwrap();
+        drop(file);
+        linger(random.u64(40..120));
+    }
+    daemon.await_ids("rows", 0..60);
 }
 
 #[test]

@@ -70,7 +70,7 @@ impl<'a> Daemon<'a> {
     }
 
     /// `headers` end in line ends, and may name another host.
-    pub fn request(&self, line: &str, headers: &str) -> (u16, Value) {
+    pub fn text(&self, line: &str, headers: &str) -> (u16, String) {
         let (mut stream, mut reply) = (TcpStream::connect(&self.address).unwrap(), String::new());
         let host = if headers.contains("Host:") {
             String::new()
@@ -79,10 +79,12 @@ impl<'a> Daemon<'a> {
         };
         write!(stream, "{line} HTTP/1.1\r\n{host}{headers}Connection: close\r\n\r\n").unwrap();
         stream.read_to_string(&mut reply).unwrap();
-        (
-            reply[9..12].parse().unwrap(),
-            reply.split_once("\r\n\r\n").unwrap().1.parse().unwrap_or_default(),
-        )
+        (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.to_owned())
+    }
+
+    pub fn request(&self, line: &str, headers: &str) -> (u16, Value) {
+        let (status, body) = self.text(line, headers);
+        (status, body.parse().unwrap_or_default())
     }
 
     pub fn get(&self, path: &str) -> Value {

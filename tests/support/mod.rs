@@ -4,6 +4,7 @@ pub mod daemon;
 pub mod fabric;
 pub mod facts;
 pub mod parquet;
+pub mod receiver;
 pub mod store;
 pub mod tables;
 
@@ -113,7 +114,11 @@ impl Project {
     }
 
     pub fn freshet(&self, arguments: &str) -> Ran {
-        self.command(arguments).output().unwrap().into()
+        self.freshet_with(arguments, &[])
+    }
+
+    pub fn freshet_with(&self, arguments: &str, variables: &[(&str, &str)]) -> Ran {
+        self.command(arguments).envs(variables.iter().copied()).output().unwrap().into()
     }
 
     pub fn run(&self) -> Ran {

@@ -39,13 +39,55 @@ CREATE TABLE files (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX files_by_time ON files (modified, size);
 CREATE INDEX files_by_identity ON files (identity);
+CREATE INDEX files_passed_over ON files (modified) WHERE is_passed_over;
 
 CREATE TABLE runs (
     id INTEGER PRIMARY KEY,
     job TEXT NOT NULL,
+    run_id TEXT NOT NULL,
+    status TEXT NOT NULL,
+    seconds REAL NOT NULL,
+    rows INTEGER NOT NULL,
+    -- In Unix microseconds, and later for each row than for the one before.
+    recorded_at INTEGER NOT NULL,
     report TEXT NOT NULL
 ) STRICT;
 CREATE INDEX runs_by_job ON runs (job, id);
+CREATE INDEX runs_by_status ON runs (status, id);
+CREATE INDEX runs_by_id ON runs (run_id);
+CREATE INDEX runs_by_time ON runs (recorded_at);
+
+-- A run that has begun and not ended.
+CREATE TABLE open_runs (job TEXT PRIMARY KEY, report TEXT NOT NULL) STRICT;
+
+-- The reports that are yet to be sent as lineage events.
+CREATE TABLE events (id INTEGER PRIMARY KEY AUTOINCREMENT, report TEXT NOT NULL) STRICT;
+
+-- The last load of each job from each dataset into each table.
+CREATE TABLE flows (
+    output TEXT NOT NULL,
+    input TEXT NOT NULL,
+    job TEXT NOT NULL,
+    run_id TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    PRIMARY KEY (output, input, job)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE schema_changes (
+    output TEXT NOT NULL,
+    name TEXT NOT NULL,
+    data_type TEXT NOT NULL,
+    -- A JSON list of paths.
+    sources TEXT NOT NULL,
+    -- If not, the load only found it there.
+    is_added INTEGER NOT NULL,
+    job TEXT NOT NULL,
+    run_id TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    time INTEGER NOT NULL
+) STRICT;
+CREATE INDEX schema_changes_by_table ON schema_changes (output);
 
 -- How far each incremental resource has got.
 CREATE TABLE cursors (
@@ -90,6 +132,7 @@ CREATE TABLE jobs (
     ticked_at INTEGER,
     succeeded_from INTEGER,
     succeeded_at INTEGER,
+    failures INTEGER NOT NULL DEFAULT 0,
     decisions INTEGER NOT NULL DEFAULT 0,
-    alarm TEXT
+    alarms INTEGER NOT NULL DEFAULT 0
 ) STRICT;

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, Query};
+use axum::extract::Query;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
@@ -74,15 +74,7 @@ impl Fabric {
             let path = uri.path().split('/').skip(1).map(decode).collect();
             shared.lock().unwrap().answer(&Request { method, path, query, headers, body })
         };
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()
-            .unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        let router = axum::Router::new().fallback(serve).layer(DefaultBodyLimit::disable());
-        runtime.spawn(axum::serve(listener, router).into_future());
+        let (url, runtime) = super::receiver::serve(axum::Router::new().fallback(serve));
         Self { url, world, _runtime: runtime }
     }
 
