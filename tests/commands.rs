@@ -41,7 +41,7 @@ fn a_dry_run_shows_the_changes_and_makes_none() {
     assert_eq!((&report["status"], &report["tables"][0]["rows"]), (&json!("dry_run"), &json!(2)));
     assert_eq!(
         report["tables"][0]["added_columns"][0],
-        json!({"name": "id", "data_type": "bigint"})
+        json!({"name": "id", "data_type": "bigint", "sources": ["id"]})
     );
     assert!(!project.path("lake").exists());
     project.run().succeeds();

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::recovery::{assert_holds, orders};
+use crate::support::daemon::Daemon;
 use crate::support::facts::{self, Stamps};
 use crate::support::{Project, records};
 
@@ -294,4 +295,23 @@ fn a_pending_package_survives_a_vacuum() {
     project.freshet("run job --dry-run").succeeds().prints("first finish package 1");
     project.run().succeeds();
     assert_holds(&project, 0..2);
+}
+
+#[test]
+fn a_package_that_another_process_works_on_is_not_stuck() {
+    let project = stuck(TWO);
+    let daemon = Daemon::start(&project);
+    daemon.await_job("job", "health", "stuck");
+    let _lock = freshet::state::State::try_lock(&project.path("state"), "job").unwrap().unwrap();
+    assert_eq!(daemon.get("/api/jobs/job")["packages"], json!([]));
+}
+
+#[test]
+fn a_folder_in_the_place_of_a_log_entry_is_no_race() {
+    let project = Project::with_resource("glob = '*'");
+    project.land("a.jsonl", records([1]));
+    project.run().succeeds();
+    project.write("lake/bronze/rows/_delta_log/00000000000000000001.json/x", "");
+    project.land("b.jsonl", records([2]));
+    project.run().fails(1, &["1.json", "directory"]);
 }

@@ -21,7 +21,13 @@ pub struct Address {
 }
 
 pub fn serve(project: Project, address: Address, json: bool) -> Result<()> {
-    let telemetry = Telemetry::from_env(&project.state, true)?;
+    let telemetry = Telemetry::from_env(&project.state, true, move |warning| {
+        text::say(if json {
+            json!({"time": now(), "level": "warning", "message": warning}).to_string()
+        } else {
+            format!("{} warning: {warning}", now())
+        })
+    })?;
     let served =
         daemon::serve(project, address.listen, telemetry.clone(), move |event| match event {
             Event::Ran(report) => {
@@ -39,13 +45,7 @@ pub fn serve(project: Project, address: Address, json: bool) -> Result<()> {
             Event::News(news) => text::say(format!("{} {news}", now())),
             Event::Trouble(error) => text::say(format!("{} {error}", now())),
         });
-    for failure in telemetry.shut_down() {
-        text::say(if json {
-            json!({"time": now(), "level": "warning", "message": failure}).to_string()
-        } else {
-            format!("{} warning: {failure}", now())
-        });
-    }
+    telemetry.shut_down();
     served
 }
 

@@ -7,6 +7,7 @@ use crate::error::{Error, Result};
 use crate::job::Project;
 use crate::lineage::{Direction, Flow, follow, label};
 use crate::state::State;
+use crate::telemetry::Telemetry;
 
 #[derive(Serialize)]
 struct Lineage<'a> {
@@ -22,7 +23,24 @@ struct Hop<'a> {
     flow: &'a Flow,
 }
 
-pub fn show(project: &Project, table: &str, json: bool) -> Result<()> {
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Arguments {
+    /// TABLE or DATASET.TABLE
+    table: Option<String>,
+    /// Send the OpenLineage events that wait, however slow their server is
+    #[arg(long)]
+    send: bool,
+}
+
+pub fn run(project: &Project, arguments: Arguments, json: bool) -> Result<()> {
+    match arguments.table {
+        Some(table) => show(project, &table, json),
+        None => Telemetry::from_env(&project.state, false, |_| ())?.send_events(),
+    }
+}
+
+fn show(project: &Project, table: &str, json: bool) -> Result<()> {
     let flows =
         State::open_if_present(&project.state)?.map_or(Ok(Vec::new()), |state| state.flows())?;
     let mut outputs = Vec::from_iter(flows.iter().map(|flow| &*flow.output));

@@ -78,10 +78,7 @@ enum Command {
     #[command(subcommand)]
     State(recovery::State),
     /// Show what lies upstream and downstream of a table
-    Lineage {
-        /// Its name, or DATASET.NAME
-        table: String,
-    },
+    Lineage(lineage::Arguments),
     /// Show the tables and columns of jobs
     Schema {
         /// [default: every job]
@@ -126,7 +123,7 @@ fn execute(Arguments { project, state, json, command }: Arguments) -> Result<()>
         Command::Check { job } => check::check(&open()?, job, json),
         Command::Maintain { job } => maintain::maintain(&open()?, job, json),
         Command::Status { job } => inspect::status(&open()?, job, json),
-        Command::Lineage { table } => lineage::show(&open()?, &table, json),
+        Command::Lineage(arguments) => lineage::run(&open()?, arguments, json),
         Command::Schema { job } => inspect::schema(&open()?, job, json),
     }
 }

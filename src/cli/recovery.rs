@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::job::Project;
 use crate::package::Purpose;
 use crate::run::{self, PackageReport, ResourceState, Rewind, Run, RunStatus, Standing};
-use crate::telemetry::Telemetry;
+
 use crate::words::{count, time};
 
 const RECENT_PACKAGES: usize = 20;
@@ -145,12 +145,12 @@ fn change(
     json: bool,
     work: impl FnMut(&mut Run) -> Result<()>,
 ) -> Result<()> {
-    let telemetry = Telemetry::from_env(&project.state, false)?;
+    let telemetry = super::run::telemetry(project)?;
     let (report, outcome) = run::manage(&project.job(job)?, &project.state, dry_run, work);
     if report.status != RunStatus::Running {
         telemetry.send(&report);
     }
-    super::run::flush(telemetry);
+    telemetry.shut_down();
     outcome?;
     let result = json!({"job": report.job, "dry_run": dry_run, "notes": report.notes, "tables": report.tables});
     text::show(&result, json, |_| {

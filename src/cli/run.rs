@@ -49,7 +49,7 @@ pub fn job(
 }
 
 pub fn run_and_report(project: &Project, job: &Job, options: &Options, json: bool) -> Result<()> {
-    let (telemetry, progress) = (Telemetry::from_env(&project.state, false)?, Progress::default());
+    let (telemetry, progress) = (telemetry(project)?, Progress::default());
     let options = &Options { parent: parent_from_env()?, ..options.clone() };
     let report = std::thread::scope(|scope| {
         let (_running, ended) = mpsc::channel();
@@ -60,12 +60,12 @@ pub fn run_and_report(project: &Project, job: &Job, options: &Options, json: boo
     if !options.dry_run {
         telemetry.send(&report);
     }
-    flush(telemetry);
+    telemetry.shut_down();
     report.error.map_or(Ok(()), Err)
 }
 
-pub fn flush(telemetry: Telemetry) {
-    telemetry.shut_down().iter().for_each(|failure| text::say(format!("warning: {failure}")));
+pub fn telemetry(project: &Project) -> Result<Telemetry> {
+    Telemetry::from_env(&project.state, false, |warning| text::say(format!("warning: {warning}")))
 }
 
 /// As Airflow gives it to dbt. A namespace may hold slashes.

@@ -180,19 +180,25 @@ impl Supervisor {
             .unwrap_or(JobRecord { known_since: now, ..JobRecord::default() });
         // The daemon may have ended between an earlier job's success and this one's run.
         let last_start = record.success.map_or(record.known_since, |(start, _)| start);
-        let is_behind = job
+        let behind = job
             .trigger
             .after
             .0
             .iter()
-            .filter_map(|earlier| records.get(earlier)?.success)
-            .any(|(_, end)| end > last_start);
+            .find(|earlier| {
+                records
+                    .get(*earlier)
+                    .and_then(|record| record.success)
+                    .is_some_and(|(_, end)| end > last_start)
+            })
+            .cloned();
         let (job, is_new) = (Arc::new(job), !self.entries.contains_key(&name));
         let entry =
             self.entries.entry(name.clone()).or_insert_with(|| Entry::new(job.clone(), record));
         (entry.job, entry.is_removed, entry.scan.known, entry.scan.due) =
             (job, false, None, Instant::now());
-        if is_new && is_behind {
+        if is_new && behind.is_some() {
+            entry.parent = behind;
             entry.request(Cause::After, Duration::ZERO);
         }
         let text = schedule.as_ref().map(ToString::to_string).unwrap_or_default();

@@ -149,13 +149,15 @@ impl Supervisor {
             .inspect(|&delay| entry.request(Cause::Watch, delay));
         entry.has_loose_ends =
             !report.is_success() || !report.warnings.is_empty() || report.awaits_others;
-        // A bad file fails every try, and is told of once after each start.
+        // A bad file fails every try, and is logged once after each start.
         let is_told = report.is_repeat && (entry.is_failing() || report.is_success());
         if entry.is_removed {
             self.entries.remove(name);
         }
         if report.is_news() && !is_told {
             self.tell(Event::Ran(&report));
+        } else if report.counts_as_run() {
+            self.telemetry.send(&report);
         }
         if running.has_tick && (self.stopping.is_none() || report.is_success()) {
             self.mark_ticked(name, running.started_at);

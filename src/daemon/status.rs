@@ -11,7 +11,7 @@ use super::entry::Entry;
 use super::supervisor::Supervisor;
 use crate::error::Error;
 use crate::run::Cause;
-use crate::state::Unfinished;
+use crate::state::{State, Unfinished};
 use crate::telemetry::JobGauges;
 
 #[derive(Default, Serialize)]
@@ -127,7 +127,9 @@ impl Supervisor {
     /// Of one job or of all, sorted by name.
     pub fn statuses(&mut self, only: Option<&str>) -> Vec<JobStatus> {
         self.read_records();
-        let unfinished = self.with_state(|state| state.unfinished()).unwrap_or_default();
+        let mut unfinished = self.with_state(|state| state.unfinished()).unwrap_or_default();
+        unfinished
+            .retain(|package| package.failed_table.is_some() || !self.runs_elsewhere(&package.job));
         let broken = self.files.errors.keys().filter(|name| self.project.require_job(name).is_ok());
         let names =
             self.entries.keys().chain(broken).filter(|name| only.is_none_or(|only| only == *name));
@@ -139,6 +141,11 @@ impl Supervisor {
             }
         };
         BTreeSet::from_iter(names).into_iter().map(status).collect()
+    }
+
+    fn runs_elsewhere(&self, job: &str) -> bool {
+        self.entries.get(job).is_some_and(|entry| entry.running.is_none())
+            && matches!(State::try_lock(&self.project.state, job), Ok(None))
     }
 
     pub fn gauges(&mut self) -> Vec<JobGauges> {

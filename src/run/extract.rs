@@ -234,7 +234,7 @@ impl<'a> Run<'a> {
                         &table,
                         rows,
                         url,
-                        (root, write.disposition),
+                        (root, write),
                         stored,
                     ));
                 }

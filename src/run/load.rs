@@ -89,13 +89,11 @@ impl Run<'_> {
                     self.upkeep_due
                         .extend(commit.upkeep.map(|effort| (table.name.clone(), effort)));
                     let (url, time) = (self.destination.url(&table.name), Interval::since(started));
-                    self.report.tables.push(TableReport::committed(
-                        table,
-                        url,
-                        (&sealed.name, sealed.write.disposition),
-                        commit,
-                        time,
-                    ));
+                    let mode = (&*sealed.name, &sealed.write);
+                    let report = TableReport::committed(table, url, mode, commit, time);
+                    // If the process is killed, the next run finds it there.
+                    let _ = self.state.add_open_commit(&self.job.name, &report);
+                    self.report.tables.push(report);
                     self.report.add_step(Stage::Commit, Some(&table.name), started, None);
                     started = time.ended_at;
                     failpoint(if table.name == sealed.name {

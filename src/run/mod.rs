@@ -36,7 +36,7 @@ pub use extract::stored_family;
 pub use packages::{PackageReport, Standing};
 pub use record::record;
 pub use report::{Cause, InputReport, Parent, Report, RunStatus};
-pub use report_parts::{ColumnReport, CursorReport, ResourceReport, TableReport};
+pub use report_parts::{ColumnReport, CursorReport, ResourceReport, TableReport, UndoReport};
 pub use rewind::{ResourceState, Rewind};
 pub use summary::publication;
 pub use timeline::{Interval, Stage, Step};
@@ -102,14 +102,16 @@ pub fn run(job: &Job, state_folder: &Path, options: &Options, progress: &Progres
         report.is_repeat =
             report.tables.is_empty() && last.is_some_and(|last| report.repeats(&last));
     }
-    if let Err(error) = record(&state, &report) {
+    if report.counts_as_run()
+        && let Err(error) = record(&state, &report)
+    {
         report.notes.push(format!("this run is missing from `freshet status`: {}", error.cause));
     }
     report
 }
 
 /// Works on a job's packages or state, under its lock. The report holds notes and commits, and it
-/// is ended and recorded as a run if rows were loaded.
+/// is ended and recorded as a run if it made any.
 pub fn manage<T>(
     job: &Job,
     state_folder: &Path,
@@ -123,10 +125,13 @@ pub fn manage<T>(
         Err(error) => return (report, Err(error)),
     };
     let (state, outcome) = with_run(job, state_folder, &options, &progress, &mut report, work);
-    if let Some(state) =
-        state.filter(|_| report.is_announced || !(dry_run || report.tables.is_empty()))
-    {
+    if let Some(state) = state.filter(|_| {
+        report.is_announced || !(dry_run || report.tables.is_empty() && report.undone.is_empty())
+    }) {
         report.end(outcome.as_ref().map(drop).map_err(Error::clone), false);
+        if report.status == RunStatus::UpToDate && !report.undone.is_empty() {
+            report.status = RunStatus::Undone;
+        }
         let _ = record(&state, &report);
     }
     (report, outcome)

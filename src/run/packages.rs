@@ -4,9 +4,9 @@
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use super::Run;
 use super::attempts::Attempt;
 use super::history::History;
+use super::{Run, UndoReport};
 use crate::error::{Error, Kind, Result};
 use crate::job::WriteDisposition;
 use crate::package::{Package, Purpose, ResourceLoad, TableLoad};
@@ -170,7 +170,7 @@ impl Run<'_> {
     }
 
     fn check_retry(
-        &self,
+        &mut self,
         history: &History,
         package: &Package,
         failed: &ResourceLoad,
@@ -257,7 +257,7 @@ impl Run<'_> {
 
     /// Undoes the commits that a resource has made, its root's first.
     pub(super) fn undo(
-        &self,
+        &mut self,
         package: &Package,
         resource: &ResourceLoad,
         only_checks: bool,
@@ -268,7 +268,7 @@ impl Run<'_> {
     /// A root table that cannot even be opened may be why the package is stuck. Its input still
     /// counts as read, and a retry undoes whatever turns out to be there.
     pub(super) fn give_up(
-        &self,
+        &mut self,
         package: &Package,
         resource: &ResourceLoad,
         only_checks: bool,
@@ -286,13 +286,16 @@ impl Run<'_> {
     }
 
     fn undo_tables(
-        &self,
+        &mut self,
         package: &Package,
         tables: &[TableLoad],
         only_checks: bool,
     ) -> Result<()> {
         for table in tables.iter().rev() {
-            self.destination.undo(package, &table.name, only_checks)?;
+            if let Some(version) = self.destination.undo(package, &table.name, only_checks)? {
+                let (name, url) = (table.name.clone(), self.destination.url(&table.name));
+                self.report.undone.push(UndoReport { name, url, package: package.number, version });
+            }
             if !only_checks {
                 crate::faults::failpoint("undone");
             }

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{Interval, ResourceReport, Step, TableReport};
+use super::{Interval, ResourceReport, Step, TableReport, UndoReport};
 use crate::destination::Upkept;
 use crate::error::{Error, Kind, Result};
 use crate::job::Ticks;
@@ -36,6 +36,7 @@ pub struct Report {
     pub steps: Vec<Step>,
     pub resources: Vec<ResourceReport>,
     pub tables: Vec<TableReport>,
+    pub undone: Vec<UndoReport>,
     /// Left for a later run.
     pub files_waiting: usize,
     /// Moved or deleted by `after_load`.
@@ -55,12 +56,15 @@ pub struct Report {
     /// The job's newest package when the run ended.
     #[serde(skip)]
     pub last_package: u64,
-    /// A scan of a watched folder has failed just as the last run did.
+    /// A look at a watched folder has had just the trouble that the last run had.
     #[serde(skip)]
     pub is_repeat: bool,
     /// `after_load` has left files that another job is yet to load.
     #[serde(skip)]
     pub awaits_others: bool,
+    /// An earlier run that this one has found to be killed.
+    #[serde(skip)]
+    pub crashed: Option<Box<Report>>,
     /// Its start is on record.
     #[serde(skip)]
     pub(crate) is_announced: bool,
@@ -87,6 +91,8 @@ pub enum RunStatus {
     Loaded,
     UpToDate,
     DryRun,
+    /// It only took back the commits of a package.
+    Undone,
     Failed,
     /// Its process was killed.
     Crashed,
@@ -137,6 +143,8 @@ impl Report {
             shortcuts: Vec::new(),
             refreshed_sql: false,
             upkeep: Vec::new(),
+            undone: Vec::new(),
+            crashed: None,
             warnings: Vec::new(),
             retries: 0,
             stuck: None,
@@ -225,7 +233,8 @@ impl Report {
                 .chain(self.tables.iter().map(|table| &table.resource))
         };
         self.inputs.iter().filter(move |input| {
-            used().next().is_none() || used().any(|name| *name == input.resource)
+            used().next().is_none() && self.status != RunStatus::Undone
+                || used().any(|name| *name == input.resource)
         })
     }
 
@@ -262,10 +271,16 @@ impl Report {
     pub fn is_news(&self) -> bool {
         self.trigger != Cause::Watch
             || self.is_announced
+            || self.crashed.is_some()
             || self.status != RunStatus::UpToDate
             || self.refreshed_sql
             || self.files_disposed > 0
             || [&self.notes, &self.warnings, &self.shortcuts].iter().any(|said| !said.is_empty())
+    }
+
+    /// A warning that every look at a watched folder repeats makes no run.
+    pub fn counts_as_run(&self) -> bool {
+        self.is_news() && (!self.is_repeat || self.is_announced || self.error.is_some())
     }
 
     pub fn rows(&self) -> u64 {

@@ -7,7 +7,7 @@ use super::Interval;
 use super::report::MAX_LISTED;
 use crate::destination::{Commit, StoredTable, Tally};
 use crate::format::Input;
-use crate::job::WriteDisposition;
+use crate::job::{WriteDisposition, WriteRules};
 use crate::normalize::LeftOut;
 use crate::package::TableLoad;
 use crate::schema::Column;
@@ -42,6 +42,8 @@ pub struct TableReport {
     pub resource: String,
     pub url: String,
     pub write_disposition: WriteDisposition,
+    /// No earlier row is left.
+    pub overwritten: bool,
     pub rows: u64,
     /// Set where a run changes some stored rows and leaves others.
     pub changes: Option<Tally>,
@@ -55,6 +57,15 @@ pub struct TableReport {
     pub attempts: u32,
     #[serde(flatten)]
     pub time: Interval,
+}
+
+/// A commit that takes back that of a package.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct UndoReport {
+    pub name: String,
+    pub url: String,
+    pub package: u64,
+    pub version: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -88,7 +99,7 @@ impl TableReport {
     pub(super) fn committed(
         table: &TableLoad,
         url: String,
-        (resource, write_disposition): (&str, WriteDisposition),
+        (resource, write): (&str, &WriteRules),
         commit: Commit,
         time: Interval,
     ) -> Self {
@@ -110,7 +121,8 @@ impl TableReport {
             resource: resource.to_owned(),
             columns: table.columns.iter().map(describe).collect(),
             url,
-            write_disposition,
+            write_disposition: write.disposition,
+            overwritten: write.replaces_all(),
             rows: table.rows(),
             changes: commit.tally,
             bytes: table.files.iter().map(|file| file.size).sum(),
@@ -125,7 +137,7 @@ impl TableReport {
         table: &TableLoad,
         rows: u64,
         url: String,
-        mode: (&str, WriteDisposition),
+        mode: (&str, &WriteRules),
         stored: Option<&StoredTable>,
     ) -> Self {
         let is_new =

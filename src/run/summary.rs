@@ -2,7 +2,7 @@
 
 use indicatif::DecimalBytes;
 
-use super::{Cause, Report, RunStatus};
+use super::{Cause, Report, RunStatus, UndoReport};
 use crate::destination::Upkept;
 use crate::job::Ticks;
 use crate::words::{count, time};
@@ -27,6 +27,9 @@ impl Report {
                 .unwrap_or_default(),
             (RunStatus::Crashed, Some(error)) => format!("Crashed: {}", error.cause),
             (_, Some(error)) => format!("Failed: {}", error.cause),
+            (RunStatus::Undone, _) => {
+                format!("Took a package back from {}", count(self.undone.len() as u64, "table"))
+            }
             (RunStatus::UpToDate, _) => "Nothing new to load".to_owned(),
             (RunStatus::DryRun, _) => {
                 format!(
@@ -48,8 +51,12 @@ impl Report {
         });
         let disposed = (self.files_disposed > 0)
             .then(|| format!("took away {}", count(self.files_disposed as u64, "loaded file")));
+        let undone = self.undone.iter().map(|UndoReport { name, package, version, .. }| {
+            format!("version {version} of `{name}` takes back package {package}")
+        });
         let notes = ticks
             .into_iter()
+            .chain(undone)
             .chain(self.notes.clone())
             .chain(disposed)
             .map(|note| format!("note: {note}"));

@@ -65,6 +65,20 @@ impl State {
             .map(drop)?)
     }
 
+    pub fn record_undo(&self, load: &Load) -> Result<()> {
+        let Load { output, job, run_id, version, time } = load;
+        let update =
+            "UPDATE flows SET run_id = ?, version = ?, time = ? WHERE output = ? AND job = ?";
+        Ok(self
+            .db
+            .execute(update, params![run_id, version, time.timestamp_micros(), output, job])
+            .map(drop)?)
+    }
+
+    pub fn forget_flows(&self, output: &str) -> Result<()> {
+        Ok(self.db.execute("DELETE FROM flows WHERE output = ?", [output]).map(drop)?)
+    }
+
     pub fn flows(&self) -> Result<Vec<Flow>> {
         let flows = self.all(
             "SELECT job, input, output FROM flows ORDER BY output, input, job",

@@ -27,6 +27,7 @@ pub const RELATIONS: [Relation; 4] = [
             ("rows", "bigint", "rows"),
             ("retries", "bigint", "report ->> 'retries'"),
             ("package", "bigint", "report ->> 'package'"),
+            ("undone_package", "bigint", "report ->> '$.undone[0].package'"),
             ("load_id", "text", "report ->> 'load_id'"),
             ("parent_run_id", "text", "report ->> '$.parent.run_id'"),
             ("error", "text", "report ->> '$.error.cause'"),

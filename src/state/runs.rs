@@ -103,6 +103,17 @@ impl State {
         self.json("SELECT report FROM open_runs WHERE job = ?", job)
     }
 
+    pub fn add_open_commit(&self, job: &str, report: &impl Serialize) -> Result<()> {
+        let mut insert = self.db.prepare_cached("INSERT INTO open_commits VALUES (?, ?)")?;
+        Ok(insert.execute([job, &serde_json::to_string(report)?]).map(drop)?)
+    }
+
+    pub fn open_commits<T: DeserializeOwned>(&self, job: &str) -> Result<Vec<T>> {
+        let query = "SELECT report FROM open_commits WHERE job = ? ORDER BY rowid";
+        let reports: Vec<String> = self.all(query, [job], |row| row.get(0))?;
+        reports.iter().map(|report| Ok(serde_json::from_str(report)?)).collect()
+    }
+
     pub fn close_run(&self, job: &str) -> Result<()> {
         Ok(self.db.execute("DELETE FROM open_runs WHERE job = ?", [job]).map(drop)?)
     }

@@ -125,7 +125,15 @@ impl std::fmt::Display for DurableStore {
 
 async fn put(path: PathBuf, payload: PutPayload, may_overwrite: bool) -> Result<PutResult> {
     let name = path.display().to_string();
-    match tokio::task::spawn_blocking(move || write(&path, &payload, may_overwrite)).await? {
+    // A folder in the way is no lost race.
+    let write = move || {
+        if path.is_dir() {
+            Err(ErrorKind::IsADirectory.into())
+        } else {
+            write(&path, &payload, may_overwrite)
+        }
+    };
+    match tokio::task::spawn_blocking(write).await? {
         Ok(()) => Ok(PutResult { e_tag: None, version: None }),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             Err(Error::AlreadyExists { path: name, source: error.into() })

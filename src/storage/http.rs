@@ -6,7 +6,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, header, redirect};
 use serde_json::Value;
-use url::Url;
+use url::{Position, Url};
 
 use super::location::is_on_this_host;
 use super::{Audience, Identity};
@@ -94,9 +94,21 @@ pub fn retry_after(response: &Response) -> Option<Duration> {
 
 /// The library's own message holds the query, and with it any signature.
 pub fn broken(error: reqwest::Error) -> Error {
-    let host = error.url().map_or("the server".to_owned(), |url| url.authority().to_owned());
+    let host = error
+        .url()
+        .map_or("the server", |url| &url[Position::BeforeHost..Position::AfterPort])
+        .to_owned();
     let kind = if error.is_builder() { Kind::Usage } else { Kind::Unavailable };
     Error::new(kind, format!("no answer from {host}: {}", root_cause(&error.without_url())))
+}
+
+/// For a reply whose body is of no use.
+pub fn expect_success(status: reqwest::StatusCode) -> Result<()> {
+    if status.is_success() {
+        Ok(())
+    } else {
+        Err(Error::system(format!("the server answered {status}")))
+    }
 }
 
 fn root_cause(error: &dyn std::error::Error) -> String {

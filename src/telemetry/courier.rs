@@ -10,7 +10,8 @@ use serde_json::Value;
 use url::Url;
 
 use super::openlineage;
-use crate::error::{Error, Result};
+use super::troubles::{Topic, Troubles};
+use crate::error::{At, Error, Result};
 use crate::state::State;
 use crate::storage::{http, runtime};
 use crate::{lineage, variable};
@@ -21,17 +22,18 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A message wakes its thread, and may ask whether all is delivered.
 #[derive(Clone)]
-pub struct Courier(Sender<Option<Sender<bool>>>);
+pub struct Courier(Sender<Option<Sender<Result<()>>>>);
 
 struct Route {
     url: Url,
     key: Option<String>,
     folder: PathBuf,
     state: Option<State>,
+    troubles: Troubles,
 }
 
 impl Courier {
-    pub fn from_env(state: &Path) -> Result<Option<Self>> {
+    pub fn from_env(state: &Path, troubles: Troubles) -> Result<Option<Self>> {
         let Some(given) = lineage::endpoint() else { return Ok(None) };
         let url = Url::parse(&given).ok().filter(|url| {
             matches!(url.scheme(), "http" | "https")
@@ -55,6 +57,7 @@ impl Courier {
             key: variable("OPENLINEAGE_API_KEY"),
             folder: state.to_owned(),
             state: None,
+            troubles,
         };
         std::thread::Builder::new().spawn(move || route.serve(&calls))?;
         Ok(Some(Self(sender)))
@@ -64,14 +67,15 @@ impl Courier {
         let _ = self.0.send(None);
     }
 
-    pub fn flush(&self) -> bool {
+    pub fn flush(&self) -> Result<()> {
         let (sender, answer) = mpsc::channel();
-        self.0.send(Some(sender)).is_ok() && answer.recv() == Ok(true)
+        let _ = self.0.send(Some(sender));
+        answer.recv()?
     }
 }
 
 impl Route {
-    fn serve(mut self, calls: &Receiver<Option<Sender<bool>>>) {
+    fn serve(mut self, calls: &Receiver<Option<Sender<Result<()>>>>) {
         let (mut pause, mut resting_until) = (POLL, Instant::now());
         loop {
             let asker = match calls.recv_timeout(POLL) {
@@ -79,9 +83,10 @@ impl Route {
                 call => call.ok().flatten(),
             };
             if asker.is_some() || resting_until <= Instant::now() {
-                let is_done = self.deliver_all().is_ok();
-                asker.inspect(|asker| _ = asker.send(is_done));
-                (resting_until, pause) = match is_done {
+                let outcome = self.deliver_all();
+                self.troubles.note(Topic::Lineage, outcome.clone());
+                asker.inspect(|asker| _ = asker.send(outcome.clone()));
+                (resting_until, pause) = match outcome.is_ok() {
                     true => (Instant::now(), POLL),
                     false => (Instant::now() + pause, LONGEST_PAUSE.min(pause * 2)),
                 };
@@ -108,15 +113,20 @@ impl Route {
 
     fn deliver(&self, event: &Value) -> Result<()> {
         if let ("file", Ok(path)) = (self.url.scheme(), self.url.to_file_path()) {
-            let mut file = std::fs::File::options().create(true).append(true).open(path)?;
+            let mut file =
+                std::fs::File::options().create(true).append(true).open(&path).at(path.display())?;
             return Ok(file.write_all(format!("{event}\n").as_bytes())?);
         }
         let request = http::request(Method::POST, &self.url)?.timeout(TIMEOUT).json(event);
         let request = self.key.iter().fold(request, |request, key| request.bearer_auth(key));
         let status =
             runtime()?.block_on(async { request.send().await }).map_err(http::broken)?.status();
+        let outcome = http::expect_success(status);
         // An event that the endpoint finds fault with must not hold up the others.
-        let is_settled = status.is_success() || matches!(status.as_u16(), 400 | 413 | 422);
-        if is_settled { Ok(()) } else { Err(Error::system(status)) }
+        if status.is_success() || matches!(status.as_u16(), 400 | 413 | 422) {
+            self.troubles.note(Topic::RefusedEvent, outcome);
+            return Ok(());
+        }
+        outcome
     }
 }

@@ -137,7 +137,7 @@ impl Metrics {
 
     /// A counter that appears with its first step would hide that step from `increase`.
     pub fn introduce(&self, job: &str) {
-        for status in [RunStatus::Loaded, RunStatus::Failed] {
+        for status in [RunStatus::Loaded, RunStatus::Failed, RunStatus::Crashed] {
             self.runs.add(0, &[of_job(job), KeyValue::new("status", status.to_string())]);
         }
         self.counters.iter().for_each(|counter| counter.add(0, &[of_job(job)]));
@@ -182,7 +182,9 @@ impl Metrics {
         Ok(TextEncoder::new().encode_to_string(&self.registry.gather())?)
     }
 
-    pub(super) fn flush(&self) -> bool {
-        !self.is_pushed || self.provider.shutdown().is_ok()
+    pub(super) fn flush(&self) {
+        if self.is_pushed {
+            let _ = self.provider.shutdown();
+        }
     }
 }

@@ -6,6 +6,7 @@ mod metrics;
 mod openlineage;
 mod otlp;
 mod traces;
+mod troubles;
 
 use std::path::Path;
 use std::sync::{Arc, mpsc};
@@ -22,6 +23,7 @@ use crate::error::{Error, Result};
 use crate::run::{Report, RunStatus};
 use courier::Courier;
 use otlp::Otlp;
+use troubles::{Topic, Troubles};
 
 /// How long a process that is done waits for its collectors.
 const LONGEST_FLUSH: Duration = Duration::from_secs(2);
@@ -33,24 +35,32 @@ pub struct Telemetry {
     logs: Option<SdkLoggerProvider>,
     pub metrics: Option<Arc<Metrics>>,
     courier: Option<Courier>,
+    troubles: Troubles,
     /// The runs of a daemon belong to no trace but their own.
     traceparent: Option<String>,
 }
 
 impl Telemetry {
     /// Each part is off unless its variables are set. A daemon always has metrics.
-    pub fn from_env(state: &Path, is_daemon: bool) -> Result<Self> {
-        let mut otlp = Otlp::default();
+    pub fn from_env(
+        state: &Path,
+        is_daemon: bool,
+        warn: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let troubles = Troubles::new(warn);
+        let mut otlp = Otlp::new(troubles.clone());
         Ok(Self {
             traces: otlp.traces()?,
             logs: otlp.logs()?,
             metrics: Metrics::new(otlp.metrics()?, is_daemon)?.map(Arc::new),
-            courier: Courier::from_env(state)?,
+            courier: Courier::from_env(state, troubles.clone())?,
+            troubles,
             traceparent: crate::variable("TRACEPARENT").filter(|_| !is_daemon),
         })
     }
 
     pub fn send(&self, report: &Report) {
+        report.crashed.iter().for_each(|crashed| self.send(crashed));
         self.courier.iter().for_each(Courier::wake);
         self.metrics.iter().for_each(|metrics| metrics.count(report));
         let span = self
@@ -66,7 +76,11 @@ impl Telemetry {
             );
         }
         self.log(
-            if report.status == RunStatus::Failed { Severity::Error } else { Severity::Info },
+            if matches!(report.status, RunStatus::Failed | RunStatus::Crashed) {
+                Severity::Error
+            } else {
+                Severity::Info
+            },
             report.summary(),
             about,
         );
@@ -106,33 +120,35 @@ impl Telemetry {
         logger.emit(record);
     }
 
-    /// Sends what is queued, side by side. It says what has not gone out.
-    pub fn shut_down(self) -> Vec<&'static str> {
-        let (deadline, refused) =
-            (Instant::now() + LONGEST_FLUSH, "the OpenTelemetry collector did not take everything");
+    /// Sends the lineage events that wait, however long that takes.
+    pub fn send_events(&self) -> Result<()> {
+        self.courier.as_ref().ok_or_else(|| Error::usage("OPENLINEAGE_URL is not set"))?.flush()
+    }
+
+    /// Sends what is queued, side by side. Each sender warns of its own failure.
+    pub fn shut_down(self) {
+        let deadline = Instant::now() + LONGEST_FLUSH;
         let flushes = [
-            (refused, self.traces.map(|traces| aside(move || traces.force_flush().is_ok()))),
-            (refused, self.logs.map(|logs| aside(move || logs.force_flush().is_ok()))),
-            (refused, self.metrics.map(|metrics| aside(move || metrics.flush()))),
-            (
-                "lineage events were not taken, and wait for a later run",
-                self.courier.map(|courier| aside(move || courier.flush())),
-            ),
+            self.traces
+                .map(|traces| (Topic::Signal("TRACES"), aside(move || traces.force_flush()))),
+            self.logs.map(|logs| (Topic::Signal("LOGS"), aside(move || logs.force_flush()))),
+            self.metrics.map(|metrics| (Topic::Signal("METRICS"), aside(move || metrics.flush()))),
+            self.courier.map(|courier| (Topic::Lineage, aside(move || courier.flush()))),
         ];
-        let has_failed = |outcome: &mpsc::Receiver<bool>| {
-            outcome.recv_timeout(deadline.saturating_duration_since(Instant::now())) != Ok(true)
-        };
-        let mut failures =
-            Vec::from_iter(flushes.iter().filter_map(|(failure, outcome)| {
-                has_failed(outcome.as_ref()?).then_some(*failure)
-            }));
-        failures.dedup();
-        failures
+        for (topic, done) in flushes.into_iter().flatten() {
+            if done.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_err() {
+                let cause = format!("it was not done within {LONGEST_FLUSH:?}");
+                self.troubles.note(topic, Err(Error::system(cause)));
+            }
+        }
     }
 }
 
-fn aside(flush: impl FnOnce() -> bool + Send + 'static) -> mpsc::Receiver<bool> {
-    let (sender, outcome) = mpsc::channel();
-    std::thread::spawn(move || sender.send(flush()));
-    outcome
+fn aside<T>(flush: impl FnOnce() -> T + Send + 'static) -> mpsc::Receiver<()> {
+    let (sender, done) = mpsc::channel();
+    std::thread::spawn(move || {
+        flush();
+        sender.send(())
+    });
+    done
 }

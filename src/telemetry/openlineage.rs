@@ -2,9 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::job::WriteDisposition;
 use crate::lineage::Dataset;
-use crate::run::{InputReport, Report, RunStatus, TableReport};
+use crate::run::{InputReport, Report, RunStatus, TableReport, UndoReport};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const PRODUCER: &str = concat!("urn:freshet:", env!("CARGO_PKG_VERSION"));
@@ -62,6 +61,7 @@ pub fn event(report: &Report) -> Value {
     let job = facets(
         json!({"jobType": {"processingType": "BATCH", "integration": "FRESHET", "jobType": "JOB"}}),
     );
+    let outputs = report.tables.iter().map(|table| output(report, table));
     json!({
         "eventType": kind,
         "eventTime": time,
@@ -70,7 +70,7 @@ pub fn event(report: &Report) -> Value {
         "run": {"runId": report.run_id, "facets": run},
         "job": {"namespace": namespace(), "name": report.job, "facets": job},
         "inputs": inputs(report),
-        "outputs": Vec::from_iter(report.tables.iter().map(|table| output(report, table))),
+        "outputs": Vec::from_iter(report.undone.iter().map(undone).chain(outputs)),
     })
 }
 
@@ -111,6 +111,12 @@ fn inputs(report: &Report) -> Vec<Value> {
     datasets.into_iter().map(input).collect()
 }
 
+fn undone(table: &UndoReport) -> Value {
+    let Dataset { namespace, name } = Dataset::at(&table.url);
+    let facets = facets(json!({"version": {"datasetVersion": table.version.to_string()}}));
+    json!({"namespace": namespace, "name": name, "facets": facets})
+}
+
 fn output(report: &Report, table: &TableReport) -> Value {
     let Dataset { namespace, name } = Dataset::at(&table.url);
     let fields = (1..).zip(&table.columns).map(|(place, column)| json!({"name": column.name, "type": column.data_type, "ordinal_position": place}));
@@ -126,9 +132,7 @@ fn output(report: &Report, table: &TableReport) -> Value {
         TableReport { added_columns, columns, .. } if added_columns.len() == columns.len() => {
             Some("CREATE")
         }
-        TableReport { write_disposition: WriteDisposition::Replace, changes: None, .. } => {
-            Some("OVERWRITE")
-        }
+        _ if table.overwritten => Some("OVERWRITE"),
         _ => (!table.added_columns.is_empty()).then_some("ALTER"),
     };
     json!({

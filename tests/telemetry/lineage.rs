@@ -90,6 +90,67 @@ fn events_wait_for_their_endpoint_and_keep_their_order() {
     project.freshet("status job").succeeds().prints("Crashed");
 }
 
+#[test]
+fn trouble_with_the_endpoint_is_told_once_with_its_cause() {
+    let (project, endpoint) = (Project::with_resource("glob = '*'"), Receiver::start());
+    let variables = [("OPENLINEAGE_URL", &*endpoint.url)];
+    endpoint.answer_with(400);
+    let refused = project.freshet_with("run job", &variables).fails(0, &["are dropped", "400"]);
+    assert_eq!(refused.stderr.matches("warning").count(), 1);
+    endpoint.answer_with(401);
+    project.freshet_with("run job", &variables).fails(0, &["wait for a later run", "401"]);
+    project.freshet_with("lineage --send", &variables).fails(1, &["401"]);
+    let daemon = Daemon::with(&project, &variables);
+    daemon.await_log("401");
+    daemon.stop();
+    endpoint.answer_with(200);
+    project.freshet_with("lineage --send", &variables).succeeds();
+    assert_eq!(kinds(&endpoint), ["START", "COMPLETE"]);
+}
+
+#[test]
+fn a_killed_run_and_an_abort_keep_their_commits_on_record() {
+    let project = Project::with_resource("glob = '*'");
+    project.land("a.jsonl", "{\"id\": 1, \"tags\": [1]}\n");
+    project.run_until("child_committed");
+    let daemon = Daemon::start(&project);
+    daemon.post("job", "run");
+    let runs = daemon.await_runs("job", 2);
+    let outcome = |run: &Value| json!([run["status"], run["tables"][0]["name"]]);
+    assert_eq!(
+        [outcome(&runs[0]), outcome(&runs[1])],
+        [json!(["crashed", "rows__tags"]), json!(["loaded", "rows"])]
+    );
+    eventually("it is counted", || {
+        daemon.text("GET /metrics", "").1.contains(r#"status="crashed"} 1"#)
+    });
+    project.freshet("packages abort job 1").succeeds();
+    let abort = &daemon.runs("job")[2];
+    assert_eq!((&abort["status"], &abort["undone"][0]["package"]), (&json!("undone"), &json!(1)));
+    let tables = daemon.get("/api/tables");
+    assert_eq!([&tables[0]["version"], &tables[1]["version"]], [1, 1]);
+}
+
+#[test]
+fn a_table_that_is_loaded_anew_forgets_its_old_inputs() {
+    let project = Project::with_resource("glob = 'old/*'");
+    project.land("old/a.jsonl", records([1]));
+    project.run().succeeds();
+    project.land("new/a.jsonl", records([2]));
+    project.set_job("job", "resources.rows.glob = 'new/*'");
+    project.freshet("run job --full-refresh").succeeds();
+    assert!(!project.freshet("lineage rows").succeeds().prints("/new").stdout.contains("/old"));
+}
+
+#[test]
+fn a_chained_run_that_is_made_up_for_names_its_parent() {
+    let project = chain();
+    Daemon::start(&project).stop();
+    project.run().succeeds();
+    let daemon = Daemon::start(&project);
+    assert_eq!(daemon.await_runs("next", 1)[0]["parent"]["job"], "job");
+}
+
 fn chain() -> Project {
     let project = Project::with_resource("glob = '*'");
     project.set_job("next", "trigger.after = 'job'\nresources.copy = { glob = '*.parquet', exclude = ['_dlt_id', '_dlt_load_id'] }\n[source]\ntype = 'filesystem'\nurl = 'lake/bronze/rows'\n[destination]\nurl = 'lake'\ndataset = 'silver'");

@@ -1,8 +1,8 @@
 // What waits for a person: pending packages and skipped files.
 
-import { call } from "./api.js";
+import { call, queryOf } from "./api.js";
 import { h } from "./dom.js";
-import { badge, button, empty, heading, jobLink, needsAttention, section, table, when } from "./parts.js";
+import { badge, button, empty, heading, jobLink, needsAttention, quoted, section, table, when } from "./parts.js";
 
 /** @param {Package[]} packages */
 export function packageList(packages) {
@@ -29,19 +29,30 @@ export function packageList(packages) {
   );
 }
 
+const CAUSES_ASKED = 20;
+
+/** @param {Job} job @returns {Promise<string | undefined>} */
+async function causeOf({ job, file_error }) {
+  /** @type {Run[]} */
+  const [last] = await call(`runs${queryOf({ job, limit: "1" })}`);
+  return (file_error ?? last?.error)?.cause;
+}
+
 /** @type {View} */
 export async function attentionView(_, jobs) {
   /** @type {{job: string, resource: string, name: string}[]} */
   const skipped = await call("skipped");
   const [troubled, packages] = [jobs.filter(needsAttention), jobs.flatMap((job) => job.packages)];
+  const causes = await Promise.all(troubled.slice(0, CAUSES_ASKED).map(causeOf));
   return [
     heading("Attention"),
     section(
       "Jobs",
       troubled.length
-        ? table(["Job", "Health", "Last success.right"], troubled, (job) => [
+        ? table(["Job", "Health", "Cause.long", "Last success.right.wide"], troubled, (job) => [
             jobLink(job.job),
             badge(job.health),
+            quoted(causes[troubled.indexOf(job)] ?? ""),
             when(job.last_success),
           ])
         : empty("Every job is well."),

@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 /** @type {Record<string, string[]>} */
 const TONES = {
   bad: ["broken", "hung", "stuck", "failing", "failed", "crashed"],
-  warn: ["retrying", "late", "missed", "stopped", "pending"],
+  warn: ["retrying", "late", "missed", "stopped", "undone", "pending"],
   good: ["ok", "loaded"],
   busy: ["running", "queued"],
 };
@@ -109,9 +109,9 @@ export function problem({ cause, outcome, hint }) {
   return h(
     "div.card.problem",
     {},
-    h("pre", {}, cause),
-    outcome && h("p", {}, outcome),
-    hint && h("p", {}, h("b", {}, "Hint: "), hint),
+    h("pre", {}, quoted(cause)),
+    outcome && h("p", {}, quoted(outcome)),
+    hint && h("p", {}, h("b", {}, "Hint: "), quoted(hint)),
   );
 }
 
@@ -168,3 +168,6 @@ export function paged(query, items, text, size = 50) {
   );
   return [shown, found.length > size && pager];
 }
+
+/** Messages put names and commands between backticks. @param {string} text */
+export const quoted = (text) => text.split(/`([^`\n]*)`/).map((part, at) => (at % 2 ? h("code", {}, part) : part));

@@ -16,6 +16,7 @@ import {
   jobLink,
   number,
   problem,
+  quoted,
   secondsOf,
   section,
   spelled,
@@ -102,7 +103,7 @@ function commitCells(commit) {
 }
 
 /** @param {Read} read */
-function readCells({ name, files, file_count, cursor, ...read }) {
+function readCells({ name, files, file_count, bad_files, cursor, ...read }) {
   const named = files.slice(0, 5);
   return [
     name,
@@ -112,7 +113,10 @@ function readCells({ name, files, file_count, cursor, ...read }) {
     ],
     bytes(read.bytes),
     number(read.rows),
-    number(read.discarded_rows + read.skipped_by_cursor),
+    [
+      number(read.discarded_rows + read.skipped_by_cursor),
+      bad_files.length > 0 && h("small", {}, `and ${count(bad_files.length, "bad file")}`),
+    ],
     cursor && `${cursor.column}: ${cursor.from ?? "the start"} → ${cursor.to}`,
   ];
 }
@@ -163,7 +167,7 @@ export async function runView(_, jobs, id) {
         h(
           "ul.card.notes",
           {},
-          remarks.map((remark) => h("li", {}, remark)),
+          remarks.map((remark) => h("li", {}, quoted(remark))),
         ),
       ),
   ];

@@ -67,6 +67,7 @@ interface Read {
   name: string;
   file_count: number;
   files: string[];
+  bad_files: string[];
   bytes: number;
   rows: number;
   discarded_rows: number;

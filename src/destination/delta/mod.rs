@@ -227,7 +227,7 @@ impl Destination for Delta {
         self.folder(&table.name).delete(table.files.iter().map(|file| &file.name))
     }
 
-    fn undo(&self, package: &Package, table: &str, only_checks: bool) -> Result<()> {
+    fn undo(&self, package: &Package, table: &str, only_checks: bool) -> Result<Option<u64>> {
         self.with_log(table, |log| undo::undo(log, package, only_checks))
     }
 

@@ -57,13 +57,13 @@ pub fn standing_commit(log: &Log, package: &Package) -> Result<Option<Vec<Value>
 }
 
 /// Where the package has no commit, this leaves a mark that keeps a slow host from making one.
-pub fn undo(log: &Log, package: &Package, only_checks: bool) -> Result<()> {
-    let Some(head) = log.head()? else { return Ok(()) };
+pub fn undo(log: &Log, package: &Package, only_checks: bool) -> Result<Option<u64>> {
+    let Some(head) = log.head()? else { return Ok(None) };
     let stored = log.describe(&head, &package.job)?;
     let actions = match fate(log, stored.version, stored.last_package, package)? {
         Fate::Committed(version, _) => compensation(log, version, stored.version)?,
         Fate::NotCommitted if stored.obstacle.is_none() => Vec::new(),
-        _ => return Ok(()),
+        _ => return Ok(None),
     };
     if !actions.is_empty()
         && let Some(obstacle) =
@@ -72,7 +72,7 @@ pub fn undo(log: &Log, package: &Package, only_checks: bool) -> Result<()> {
         return Err(Error::system(format!("its commit cannot be undone, because {obstacle}")));
     }
     if only_checks {
-        return Ok(());
+        return Ok(None);
     }
     let (is_mark, mark) =
         (actions.is_empty(), stored.last_package.unwrap_or(0).max(package.number));
@@ -90,8 +90,8 @@ pub fn undo(log: &Log, package: &Package, only_checks: bool) -> Result<()> {
     match log.append(stored.version + 1, entry.get_bytes()?) {
         Ok(false) => Err(Error::new(Kind::Raced, "other writers keep winning the race to commit")),
         // No other host can write where we cannot.
-        Err(error) if is_mark && error.kind == Kind::System => Ok(()),
-        appended => appended.map(drop),
+        Err(error) if is_mark && error.kind == Kind::System => Ok(None),
+        appended => appended.map(|_| (!is_mark).then_some(stored.version + 1)),
     }
 }
 

@@ -59,6 +59,7 @@ CREATE INDEX runs_by_time ON runs (recorded_at);
 
 -- A run that has begun and not ended.
 CREATE TABLE open_runs (job TEXT PRIMARY KEY, report TEXT NOT NULL) STRICT;
+CREATE TABLE open_commits (job TEXT NOT NULL REFERENCES open_runs ON DELETE CASCADE, report TEXT NOT NULL) STRICT;
 
 -- The reports that are yet to be sent as lineage events.
 CREATE TABLE events (id INTEGER PRIMARY KEY AUTOINCREMENT, report TEXT NOT NULL) STRICT;
