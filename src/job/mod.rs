@@ -1,6 +1,7 @@
 //! Job files and the project folder that holds them. `docs/jobs.md` lists every key.
 
 mod choice;
+mod glob;
 mod hint;
 mod incremental;
 mod intake;
@@ -18,14 +19,13 @@ mod write;
 use std::path::{Path, PathBuf};
 
 pub use choice::Take;
+pub use glob::Glob;
 pub use hint::Hint;
 pub use incremental::{Edge, Incremental, OnMissing};
 pub use intake::{AfterLoad, Intake};
 pub use place::{DestinationConfig, SqlRefresh};
 pub use project::Project;
-pub use resource::{
-    Format, OnBadFile, OnChangedFile, Resource, ResourceKeys, Snapshot, glob_matcher,
-};
+pub use resource::{Format, OnBadFile, OnChangedFile, Resource, ResourceKeys, Snapshot};
 pub use schedule::{Schedule, Ticks};
 pub use settings::DaemonSettings;
 pub use source::SourceConfig;

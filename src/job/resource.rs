@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
-use globset::{GlobBuilder, GlobMatcher};
 use serde::Deserialize;
 
+use super::Glob;
 use super::choice::Choice;
 use super::hint::HintKeys;
 use super::toml_file::{Names, SwitchOr, WordOr};
@@ -21,7 +21,7 @@ use crate::schema::{BOOKKEEPING, Contract, Mode, Naming};
 pub struct Resource {
     pub table: String,
     pub glob: String,
-    pub matcher: GlobMatcher,
+    pub matcher: Glob,
     pub format: Option<Format>,
     pub delimiter: Option<u8>,
     pub skip_rows: Option<usize>,
@@ -221,7 +221,7 @@ impl Resource {
             declared,
             intake: Intake::new(&keys, &write)?,
             table,
-            matcher: glob_matcher(&glob)?,
+            matcher: Glob::new(&glob)?,
             glob,
             format: keys.format,
             skip_rows: keys.skip_rows,
@@ -299,26 +299,6 @@ impl Resource {
             }
             _ => self.table.clone(),
         }
-    }
-}
-
-pub fn glob_matcher(glob: &str) -> Result<GlobMatcher> {
-    if glob.starts_with('/') || glob.split('/').any(|part| part == "..") {
-        return Err(Error::usage("`glob` must stay inside the source folder")
-            .with_hint("put the folder in the source's `url`"));
-    }
-    // `*.csv` also means `EXPORT.CSV`.
-    let pattern = match glob.rsplit_once('.') {
-        Some((stem, extension)) if extension.bytes().all(|byte| byte.is_ascii_alphabetic()) => {
-            let either =
-                |letter: char| format!("[{}{}]", letter.to_lowercase(), letter.to_uppercase());
-            format!("{stem}.{}", extension.chars().map(either).collect::<String>())
-        }
-        _ => glob.to_owned(),
-    };
-    match GlobBuilder::new(&pattern).literal_separator(true).build() {
-        Ok(glob) => Ok(glob.compile_matcher()),
-        Err(error) => Err(Error::usage(format!("`glob`: {}", error.kind()))),
     }
 }
 

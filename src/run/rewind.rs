@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Run;
 use crate::error::{Error, Result};
-use crate::job::{Resource, WriteDisposition, glob_matcher};
+use crate::job::{Glob, Resource, WriteDisposition};
 use crate::package::{Cursor, Purpose, ResourceLoad};
 use crate::schema::Point;
 
@@ -79,7 +79,7 @@ impl Run<'_> {
             starts_over: to.is_none() && files.is_none(),
             ..ResourceLoad::of(resource)
         };
-        let glob = glob_matcher(files.as_deref().unwrap_or("**"))?;
+        let glob = Glob::new(files.as_deref().unwrap_or("**"))?;
         load.ledger.forgotten = self.pipeline.ledger(&load.ledger_name).names()?;
         load.ledger.forgotten.retain(|name| glob.is_match(name));
         let (history, mut settles) = (self.history()?, Vec::new());

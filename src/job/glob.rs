@@ -1,0 +1,53 @@
+//! Patterns for the names of files. None is compiled, since a daemon holds hundreds for good.
+
+use crate::error::{Error, Result};
+
+#[derive(Debug, Clone)]
+pub struct Glob(String);
+
+impl Glob {
+    pub fn new(glob: &str) -> Result<Self> {
+        if glob.starts_with('/') || glob.split('/').any(|part| part == "..") {
+            return Err(Error::usage("`glob` must stay inside the source folder")
+                .with_hint("put the folder in the source's `url`"));
+        }
+        // `*.csv` also means `EXPORT.CSV`.
+        let pattern = match glob.rsplit_once('.') {
+            Some((stem, extension)) if extension.bytes().all(|byte| byte.is_ascii_alphabetic()) => {
+                let either =
+                    |letter: char| format!("[{}{}]", letter.to_lowercase(), letter.to_uppercase());
+                format!("{stem}.{}", extension.chars().map(either).collect::<String>())
+            }
+            _ => glob.to_owned(),
+        };
+        // To the library, a `!` at the start turns the pattern into its opposite.
+        let pattern = if pattern.starts_with('!') { format!("\\{pattern}") } else { pattern };
+        fast_glob::validate(&pattern).map_err(|error| Error::usage(format!("`glob`: {error}")))?;
+        Ok(Self(pattern))
+    }
+
+    pub fn is_match(&self, path: &str) -> bool {
+        fast_glob::glob_match(&self.0, path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_matches_the_names_it_spells() -> Result<()> {
+        for (glob, name, is_match) in [
+            ("*.csv", "EXPORT.CSV", true),
+            ("*.csv", "in/a.csv", false),
+            ("**/*.{csv,tsv}", "a.tsv", true),
+            ("**/*.csv", "in/2024/a.csv", true),
+            ("!a*", "!ab", true),
+            ("!a*", "b", false),
+        ] {
+            assert_eq!(Glob::new(glob)?.is_match(name), is_match, "{glob} on {name}");
+        }
+        assert!(Glob::new("{a").is_err() && Glob::new("../*").is_err());
+        Ok(())
+    }
+}
