@@ -151,8 +151,12 @@ impl<E: std::error::Error + 'static> From<E> for Error {
 fn source_of<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> Option<&'a (dyn std::error::Error + 'static)> {
-    use buoyant_kernel::Error::{Arrow, Backtraced, ObjectStore, Parquet};
+    use buoyant_kernel::KernelError::{Arrow, Backtraced, IOError, ObjectStore, Parquet};
+    if let Some(buoyant_kernel::Error::Kernel(source)) = error.downcast_ref() {
+        return Some(source);
+    }
     match error.downcast_ref() {
+        Some(IOError(source)) => Some(source),
         Some(Backtraced { source, .. }) => Some(&**source),
         Some(ObjectStore(source)) => Some(source),
         Some(Parquet(source)) => Some(source),

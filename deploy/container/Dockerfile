@@ -1,6 +1,6 @@
 # From the root of the checkout: docker build -f deploy/container/Dockerfile -t freshet:0.1.0 .
 
-FROM rust:1.95-slim-bookworm AS build
+FROM rust:1.100-slim-bookworm AS build
 WORKDIR /build
 COPY . .
 RUN cargo build --release --locked

@@ -130,7 +130,7 @@ impl Supervisor {
         // What came during the run queues up behind the jobs that were waiting meanwhile.
         entry.wish.iter_mut().for_each(|wish| wish.due = wish.due.max(Instant::now()));
         entry.noticed.only_since =
-            Some(report.last_package).filter(|_| report.is_success() && !entry.needs_listing);
+            (report.is_success() && !entry.needs_listing).then_some(report.last_package);
         entry.waiting.clone_from(&report.waiting.files);
         let left = report.waiting.files.iter().map(|(name, _)| {
             (name.clone(), noticed.files.get(name).copied().unwrap_or(Sign::Changed))

@@ -139,10 +139,10 @@ impl<'a> Splitter<'a> {
 /// Where the cell that opens at `open` closes, and whether it holds doubled quotes.
 #[inline]
 fn closing_quote(text: &[u8], open: usize) -> Option<(usize, bool)> {
-    let first = find_any(text, open + 1, [b'"']);
+    let first = find_any(text, open + 1, *b"\"");
     let mut quote = first;
     while text.get(quote + 1) == Some(&b'"') {
-        quote = find_any(text, quote + 2, [b'"']);
+        quote = find_any(text, quote + 2, *b"\"");
     }
     (quote < text.len()).then_some((quote, quote != first))
 }

@@ -228,9 +228,9 @@ impl Scan {
                 if self.is_escaped && at < text.len() {
                     (at, self.is_escaped) = (at + 1, false);
                 }
-                at = super::find_any(text, at, [b'"', b'\\']);
+                at = super::find_any(text, at, *b"\"\\");
             } else if self.depth > 0 {
-                at = super::find_any(text, at, [b'"', b'{', b'}', b'[', b']']);
+                at = super::find_any(text, at, *b"\"{}[]");
             }
             let Some(&byte) = text.get(at) else { break false };
             match byte {

@@ -204,7 +204,7 @@ impl<'a> Scanner<'a> {
 
 /// Well-formed JSON without white space, and with one spelling for each string.
 pub fn compact<'a>(source: &'a str, buffer: &'a mut String) -> Result<&'a str> {
-    const SPECIAL: [u8; 5] = [b'\\', b' ', b'\t', b'\r', b'\n'];
+    const SPECIAL: [u8; 5] = *b"\\ \t\r\n";
     let bytes = source.as_bytes();
     if find_any(bytes, 0, SPECIAL) == bytes.len() {
         return Ok(source);
@@ -212,14 +212,14 @@ pub fn compact<'a>(source: &'a str, buffer: &'a mut String) -> Result<&'a str> {
     buffer.clear();
     let mut at = 0;
     while at < bytes.len() {
-        let open = find_any(bytes, at, [b'"', b' ', b'\t', b'\r', b'\n']);
+        let open = find_any(bytes, at, *b"\" \t\r\n");
         buffer.push_str(&source[at..open]);
         at = open + 1;
         if bytes.get(open) == Some(&b'"') {
-            let first = find_any(bytes, at, [b'"', b'\\']);
+            let first = find_any(bytes, at, *b"\"\\");
             let mut close = first;
             while bytes.get(close) == Some(&b'\\') {
-                close = find_any(bytes, close + 2, [b'"', b'\\']);
+                close = find_any(bytes, close + 2, *b"\"\\");
             }
             at = close + 1;
             let string = &source[open..at];

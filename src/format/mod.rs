@@ -178,7 +178,7 @@ impl<'a> Chunks<'a> {
 /// Whether a `.jsonl` file is really indented JSON, or one array of records.
 fn spans_lines(window: &mut Window) -> Result<bool> {
     let start = window.peek(256 << 10)?.trim_ascii_start();
-    let (line, rest) = start.split_at(find_any(start, 0, [b'\r', b'\n']));
+    let (line, rest) = start.split_at(find_any(start, 0, *b"\r\n"));
     let is_whole = || serde_json::from_slice::<serde::de::IgnoredAny>(line).is_ok();
     Ok(match line.trim_ascii_end() {
         b"{" | b"[" => true,

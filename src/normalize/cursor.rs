@@ -208,7 +208,7 @@ impl Peak {
         else {
             return Ok(None);
         };
-        let (mut ties, mut inherited) = (Some(self.ties).filter(|_| keys.tracks_ties()), None);
+        let (mut ties, mut inherited) = (keys.tracks_ties().then_some(self.ties), None);
         match stored.and_then(|stored| {
             Some((point.compare(&Point::parse(&stored.value, &data_type)?)?, stored))
         }) {

@@ -323,7 +323,7 @@ fn append_arrays(
     let field = column.to_arrow();
     let alone = writer_of(std::io::sink(), std::slice::from_ref(column))?;
     let factory =
-        ArrowRowGroupWriterFactory::new(&alone, Arc::new(Schema::new(vec![field.clone()])));
+        ArrowRowGroupWriterFactory::try_new(&alone, Arc::new(Schema::new(vec![field.clone()])))?;
     let mut writers = factory.create_column_writers(0)?;
     for array in arrays {
         for (writer, leaf) in

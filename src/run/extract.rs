@@ -224,7 +224,7 @@ impl<'a> Run<'a> {
         for (table, rows) in family {
             let stored = stored.iter().find(|stored| stored.schema.name == table.name);
             if rows > 0 || stored.is_some() && touches_all {
-                check_columns(&table, stored, Some(write).filter(|_| table.name == root))?;
+                check_columns(&table, stored, (table.name == root).then_some(write))?;
                 if stored.is_none() {
                     self.destination.check_vacant(&table.name)?;
                 }

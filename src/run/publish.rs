@@ -17,7 +17,7 @@ impl Run<'_> {
         let manner = format!("{schema} {shortcuts} {}", refresh == SqlRefresh::Never);
         let mut due = self
             .pipeline
-            .unpublished(refresh == SqlRefresh::Always, Some(&*manner).filter(|_| !is_forced))?;
+            .unpublished(refresh == SqlRefresh::Always, (!is_forced).then_some(&*manner))?;
         due.retain(|table| table != super::rejects::TABLE);
         let (mut exposed, mut failures) = (Vec::new(), Vec::<(Vec<&str>, Error)>::new());
         for table in &due {

@@ -70,7 +70,7 @@ impl Connection {
         }
         let mut request = ::http::Request::delete(url.as_str()).body(HttpRequestBody::empty())?;
         AzureAuthorizer::new(&*azure.credentials.get_credential().await?, &azure.account)
-            .authorize(&mut request);
+            .try_authorize(&mut request)?;
         match azure.transport.send(request).await? {
             response if response.status() == 404 => Ok(()),
             response => http::text(response).await.map(drop),

@@ -134,7 +134,7 @@ async fn put(path: PathBuf, payload: PutPayload, may_overwrite: bool) -> Result<
         }
     };
     match tokio::task::spawn_blocking(write).await? {
-        Ok(()) => Ok(PutResult { e_tag: None, version: None }),
+        Ok(()) => Ok(PutResult { e_tag: None, version: None, extensions: Default::default() }),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             Err(Error::AlreadyExists { path: name, source: error.into() })
         }

@@ -113,7 +113,8 @@ impl ObjectStore for LogCache {
                 .map_or(Some(0..meta.size), |range| range.as_range(meta.size).ok())?;
             let bytes = bytes.slice(range.start as usize..range.end as usize);
             let payload = GetResultPayload::Stream(stream::iter([Ok(bytes)]).boxed());
-            Some(GetResult { payload, meta, range, attributes: Default::default() })
+            let (attributes, extensions) = Default::default();
+            Some(GetResult { payload, meta, range, attributes, extensions })
         });
         match held {
             Some(held) => Ok(held),

@@ -66,7 +66,7 @@ impl<'a> Log<'a> {
             &StorageConfig::default(),
         );
         let _inside = runtime()?.enter();
-        Ok(Self { storage, name, heads, engine: store.engine(None), store })
+        Ok(Self { storage, name, heads, engine: store.engine(), store })
     }
 
     /// None if there is no table yet.
@@ -132,9 +132,8 @@ impl<'a> Log<'a> {
     /// The paths of the files that have been removed since a time, as far as the log remembers.
     pub fn removed_since(&self, version: u64, millis: i64) -> Result<Vec<String>> {
         let table = self.load(version)?;
-        let removed: Vec<_> = runtime()?.block_on(async {
-            table.snapshot()?.all_tombstones(&*self.store).try_collect().await
-        })?;
+        let removed: Vec<_> = runtime()?
+            .block_on(async { table.state()?.all_tombstones(&*self.store).try_collect().await })?;
         let recent = removed
             .iter()
             .filter(|file| file.deletion_timestamp().is_none_or(|time| time >= millis));
@@ -154,7 +153,8 @@ impl<'a> Log<'a> {
             deletion_vector: file.deletion_vector_descriptor(),
             ..Add::default()
         };
-        let mut files: Vec<Add> = table.snapshot()?.log_data().iter().map(add).collect();
+        let snapshot = runtime()?.block_on(table.eager_snapshot())?;
+        let mut files: Vec<Add> = snapshot.log_data().iter().map(add).collect();
         files.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(files)
     }

@@ -49,7 +49,7 @@ fn field_obstacle(field: &StructField) -> Option<&'static str> {
         "delta.identity.",
         "__CHAR_VARCHAR_TYPE_STRING",
     ];
-    if field.metadata().keys().any(|key| rules.iter().any(|rule| key.starts_with(rule))) {
+    if field.metadata().keys().any(|key| rules.iter().any(|rule| key.as_str().starts_with(rule))) {
         return Some("is generated or has a constraint");
     }
     type_obstacle(field.data_type())

@@ -82,7 +82,7 @@ impl World {
             .flatten()
         {
             let name = format!("{prefix}{}", entry.path().strip_prefix(&start).unwrap().display());
-            let (found, text) = (entry.metadata().unwrap(), name.replace('&', "&amp;"));
+            let (found, text) = (entry.path().metadata().unwrap(), name.replace('&', "&amp;"));
             let xml = match found.is_dir() {
                 true if is_shallow => format!("<BlobPrefix><Name>{text}/</Name></BlobPrefix>"),
                 is_folder => format!(
