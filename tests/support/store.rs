@@ -36,7 +36,6 @@ fn block_on<T>(work: impl Future<Output = object_store::Result<T>>) -> T {
 
 impl Store {
     pub fn start(kind: Kind, project: &Path) -> Self {
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let (prefix, endpoint) = (uuid::Uuid::new_v4().to_string(), |name| {
             std::env::var(name).expect("tests/peers/run sets it")
         });
