@@ -20,6 +20,12 @@ impl Glob {
             }
             _ => glob.to_owned(),
         };
+        // Only a whole `**` crosses folders, but the library also takes `a**/**` to match `a`.
+        let single = |part| match str::strip_suffix(part, "**") {
+            Some(stem) if stem.ends_with(|last| !"{,\\".contains(last)) => &part[..=stem.len()],
+            _ => part,
+        };
+        let pattern = Vec::from_iter(pattern.split('/').map(single)).join("/");
         // To the library, a `!` at the start turns the pattern into its opposite.
         let pattern = if pattern.starts_with('!') { format!("\\{pattern}") } else { pattern };
         fast_glob::validate(&pattern).map_err(|error| Error::usage(format!("`glob`: {error}")))?;
@@ -42,6 +48,9 @@ mod tests {
             ("*.csv", "in/a.csv", false),
             ("**/*.{csv,tsv}", "a.tsv", true),
             ("**/*.csv", "in/2024/a.csv", true),
+            ("a**/**", "a", false),
+            ("a**/**", "ab/c/d", true),
+            ("{**/a,b}", "c/d/a", true),
             ("!a*", "!ab", true),
             ("!a*", "b", false),
         ] {
