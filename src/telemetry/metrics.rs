@@ -14,7 +14,8 @@ use crate::run::{Report, RunStatus};
 
 /// The library lumps series past a limit together, and sets memory aside for all below it.
 const MAX_JOBS: usize = 3_500;
-const MAX_SERIES_OF_A_JOB: usize = 8;
+/// Of runs by status and of stages, on average.
+const SERIES_OF_A_JOB: usize = 8;
 const BOUNDS: [f64; 9] = [0.05, 0.25, 1.0, 5.0, 30.0, 120.0, 600.0, 3600.0, 21_600.0];
 
 /// A name, a unit, a description and how to measure it.
@@ -94,7 +95,7 @@ impl Metrics {
             .with_resource(otlp::resource())
             .with_view(|instrument: &Instrument| {
                 let is_split = matches!(instrument.name(), "freshet.runs" | "freshet.stage");
-                let limit = MAX_JOBS * if is_split { MAX_SERIES_OF_A_JOB } else { 1 };
+                let limit = MAX_JOBS * if is_split { SERIES_OF_A_JOB } else { 1 };
                 Stream::builder().with_cardinality_limit(limit).build().ok()
             })
             .with_reader(scraped.build()?);
