@@ -12,11 +12,11 @@ use crate::error::Result;
 use crate::job::{Format, Resource};
 
 /// Enough about some content to tell later whether a file still holds it, or has only grown.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Digest {
     pub length: u64,
-    /// XXH3, 128 bits, in hexadecimal.
-    pub hash: String,
+    /// XXH3, 64 bits.
+    pub hash: u64,
     pub ends_mid_line: bool,
     pub first_record: Option<u64>,
     /// Some of the file was skipped or set aside, not loaded.
@@ -55,7 +55,7 @@ impl Content {
     }
 
     pub fn digest(&self) -> Digest {
-        let hash = format!("{:032x}", self.hasher.digest128());
+        let hash = self.hasher.digest();
         Digest { length: self.length, hash, ends_mid_line: self.ends_mid_line, ..Digest::default() }
     }
 

@@ -84,7 +84,8 @@ pub struct Chunks<'a> {
 
 impl<'a> Chunks<'a> {
     pub fn new(inputs: &'a [Input], resource: &'a Resource, chunk_bytes: usize) -> Self {
-        let (reader, first_record, headers, digests) = Default::default();
+        let ((reader, first_record, headers), digests) =
+            (Default::default(), Vec::with_capacity(inputs.len()));
         Self { inputs, resource, chunk_bytes, reader, first_record, headers, digests }
     }
 

@@ -4,8 +4,10 @@
 //! for each value. The library still writes page headers, footers and all other columns. Pages
 //! use only format 1 encodings and Snappy, which every reader knows.
 
+use std::path::PathBuf;
+
 use arrow::array::BooleanBufferBuilder;
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use parquet::basic::{Compression, Encoding, Type as Physical};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -14,11 +16,13 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::cells::{Cells, bytes_at};
 use super::dictionary::{Dictionary, put_varint};
+use super::shelf::{self, Shelf};
 use super::stats::Bounds;
 use crate::error::Result;
 
 const PAGE_ROWS: usize = 1 << 16;
 const PAGE_BYTES: usize = 128 << 10;
+const MAX_HEADER_BYTES: usize = 64;
 const MAX_DICTIONARY_BYTES: usize = 1 << 20;
 /// How many values it takes to judge whether they repeat.
 const SAMPLE_VALUES: usize = 4096;
@@ -33,8 +37,10 @@ pub struct Encoder {
     indexes: Vec<u32>,
     plain: Vec<u8>,
     page_values: usize,
-    pages: Vec<CompressedPage>,
+    pages: Vec<shelf::Page>,
+    has_indexed_page: bool,
     page_bytes: usize,
+    uncompressed_bytes: usize,
     rows: usize,
     values: usize,
     bounds: Bounds,
@@ -44,23 +50,26 @@ pub struct Encoder {
 pub struct Scratch {
     snappy: snap::raw::Encoder,
     page: Vec<u8>,
-    compressed: Vec<u8>,
-}
-
-impl Default for Scratch {
-    fn default() -> Self {
-        Self { snappy: snap::raw::Encoder::new(), page: Vec::new(), compressed: Vec::new() }
-    }
+    compressed: Bytes,
+    pub shelf: Shelf,
 }
 
 impl Scratch {
-    fn compress(&mut self) -> Result<Bytes> {
-        let room = snap::raw::max_compress_len(self.page.len());
-        if self.compressed.len() < room {
-            self.compressed.resize(room, 0);
-        }
-        let length = self.snappy.compress(&self.page, &mut self.compressed)?;
-        Ok(Bytes::copy_from_slice(&self.compressed[..length]))
+    pub fn new(folder: PathBuf) -> Self {
+        let (snappy, shelf) = (snap::raw::Encoder::new(), Shelf::new(folder));
+        Self { snappy, page: Vec::new(), compressed: Bytes::new(), shelf }
+    }
+
+    /// Compresses `page` and puts it behind its header. Also gives its size without compression.
+    fn shelve(&mut self, describe: impl FnOnce(Bytes) -> Page) -> Result<(shelf::Page, usize)> {
+        let mut room = BytesMut::from(std::mem::take(&mut self.compressed));
+        room.resize(room.len().max(snap::raw::max_compress_len(self.page.len())), 0);
+        let length = self.snappy.compress(&self.page, &mut room)?;
+        self.compressed = room.freeze();
+        let page = CompressedPage::new(describe(self.compressed.slice(..length)), self.page.len());
+        let mut sink = TrackedWrite::new(Vec::with_capacity(length + MAX_HEADER_BYTES));
+        let written = SerializedPageWriter::new(&mut sink).write_page(page)?;
+        Ok((self.shelf.put(sink.into_inner()?)?, written.uncompressed_size))
     }
 }
 
@@ -76,7 +85,9 @@ impl Encoder {
             plain: Vec::new(),
             page_values: 0,
             pages: Vec::new(),
+            has_indexed_page: false,
             page_bytes: 0,
+            uncompressed_bytes: 0,
             rows: 0,
             values: 0,
         }
@@ -162,17 +173,16 @@ impl Encoder {
             page.extend_from_slice(&self.plain);
         }
         let encoding = if is_indexed { Encoding::RLE_DICTIONARY } else { Encoding::PLAIN };
-        let buf = scratch.compress()?;
-        self.page_bytes += buf.len();
-        let page = Page::DataPage {
+        let page = scratch.shelve(|buf| Page::DataPage {
             buf,
             num_values: rows as u32,
             encoding,
             def_level_encoding: Encoding::RLE,
             rep_level_encoding: Encoding::RLE,
             statistics: None,
-        };
-        self.pages.push(CompressedPage::new(page, scratch.page.len()));
+        })?;
+        self.add_page(self.pages.len(), page);
+        self.has_indexed_page |= is_indexed;
         self.present.truncate(0);
         self.indexes.clear();
         self.plain.clear();
@@ -180,52 +190,51 @@ impl Encoder {
         Ok(())
     }
 
+    fn add_page(&mut self, place: usize, (page, uncompressed): (shelf::Page, usize)) {
+        self.page_bytes += page.size();
+        self.uncompressed_bytes += uncompressed;
+        self.pages.insert(place, page);
+    }
+
     /// The finished column chunk. The encoder is then ready for the next row group.
-    pub fn finish(&mut self, scratch: &mut Scratch) -> Result<(Bytes, ColumnChunkMetaData)> {
+    pub fn finish(
+        &mut self,
+        scratch: &mut Scratch,
+    ) -> Result<(Vec<shelf::Page>, ColumnChunkMetaData)> {
         if !self.present.is_empty() {
             self.close_page(scratch)?;
         }
         let next = Self { is_plain: self.is_plain, ..Self::new(self.column.clone()) };
-        let Self { column, dictionary, mut bounds, mut pages, page_bytes, rows, values, .. } =
-            std::mem::replace(self, next);
-        let physical = column.physical_type();
-        let mut encodings = vec![Encoding::PLAIN, Encoding::RLE];
-        let has_dictionary = pages.iter().any(|page| page.encoding() == Encoding::RLE_DICTIONARY);
-        if has_dictionary {
+        let mut chunk = std::mem::replace(self, next);
+        let physical = chunk.column.physical_type();
+        let (mut encodings, mut data_start) = (vec![Encoding::PLAIN, Encoding::RLE], 0);
+        if chunk.has_indexed_page {
+            let Dictionary { words, bytes, .. } = &chunk.dictionary;
             encodings.push(Encoding::RLE_DICTIONARY);
-            bounds.include(physical, &dictionary.words, &dictionary.bytes);
+            chunk.bounds.include(physical, words, bytes);
             scratch.page.clear();
-            put_plain(physical, &dictionary.words, &dictionary.bytes, &mut scratch.page);
-            let (buf, num_values) = (scratch.compress()?, dictionary.len() as u32);
-            let page = Page::DictionaryPage {
+            put_plain(physical, words, bytes, &mut scratch.page);
+            let page = scratch.shelve(|buf| Page::DictionaryPage {
                 buf,
-                num_values,
+                num_values: chunk.dictionary.len() as u32,
                 encoding: Encoding::PLAIN,
                 is_sorted: false,
-            };
-            pages.insert(0, CompressedPage::new(page, scratch.page.len()));
+            })?;
+            data_start = page.0.size();
+            chunk.add_page(0, page);
         }
-        let room = page_bytes
-            + pages.first().map_or(0, CompressedPage::compressed_size)
-            + 64 * pages.len();
-        let mut sink = TrackedWrite::new(Vec::with_capacity(room));
-        let mut writer = SerializedPageWriter::new(&mut sink);
-        let written =
-            pages.into_iter().map(|page| writer.write_page(page)).collect::<Result<Vec<_>, _>>()?;
-        let chunk = Bytes::from(sink.into_inner()?);
-        let metadata = ColumnChunkMetaData::builder(column)
+        let nulls = (chunk.rows - chunk.values) as u64;
+        let metadata = ColumnChunkMetaData::builder(chunk.column)
             .set_compression(Compression::SNAPPY)
             .set_encodings(encodings)
-            .set_num_values(rows as i64)
-            .set_total_compressed_size(chunk.len() as i64)
-            .set_total_uncompressed_size(
-                written.iter().map(|page| page.uncompressed_size as i64).sum(),
-            )
-            .set_dictionary_page_offset(has_dictionary.then_some(0))
-            .set_data_page_offset(written[usize::from(has_dictionary)].offset as i64)
-            .set_statistics(bounds.into_statistics(physical, (rows - values) as u64))
+            .set_num_values(chunk.rows as i64)
+            .set_total_compressed_size(chunk.page_bytes as i64)
+            .set_total_uncompressed_size(chunk.uncompressed_bytes as i64)
+            .set_dictionary_page_offset(chunk.has_indexed_page.then_some(0))
+            .set_data_page_offset(data_start as i64)
+            .set_statistics(chunk.bounds.into_statistics(physical, nulls))
             .build()?;
-        Ok((chunk, metadata))
+        Ok((chunk.pages, metadata))
     }
 }
 

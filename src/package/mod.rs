@@ -5,6 +5,7 @@ mod cells;
 mod dictionary;
 mod encoder;
 mod file;
+mod shelf;
 mod stats;
 mod writer;
 

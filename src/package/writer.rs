@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{DataType, Schema};
-use bytes::Bytes;
 use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Encoding, Type as Physical};
 use parquet::column::writer::ColumnCloseResult;
@@ -68,7 +67,8 @@ enum Pending {
 
 impl TableWriter {
     pub fn new(folder: PathBuf, prefix: String, layout: Layout) -> Self {
-        let (columns, pending, closed, scratch) = Default::default();
+        let ((columns, pending, closed), scratch) =
+            (Default::default(), Scratch::new(folder.clone()));
         Self { folder, prefix, layout, columns, pending, rows: 0, file: None, closed, scratch }
     }
 
@@ -193,8 +193,8 @@ impl TableWriter {
             }
             match pending {
                 Pending::Flat(encoder) => {
-                    let (bytes, chunk) = encoder.finish(&mut self.scratch)?;
-                    append_chunk(&mut group, &bytes, chunk, rows)?;
+                    let (pages, chunk) = encoder.finish(&mut self.scratch)?;
+                    append_chunk(&mut group, &self.scratch.shelf.read(&pages), chunk, rows)?;
                 }
                 Pending::Arrays(arrays) => {
                     append_arrays(&mut group, column, std::mem::take(arrays))?
@@ -202,6 +202,7 @@ impl TableWriter {
             }
         }
         group.close()?;
+        self.scratch.shelf.clear();
         if file.writer.bytes_written() - size_before > 1 << 20 { file.start_sync() } else { Ok(()) }
     }
 
@@ -300,7 +301,7 @@ fn relabelled(
 
 fn append_chunk(
     group: &mut SerializedRowGroupWriter<Sink>,
-    bytes: &Bytes,
+    bytes: &impl ChunkReader,
     metadata: ColumnChunkMetaData,
     rows: usize,
 ) -> Result<()> {

@@ -74,8 +74,8 @@ impl Judge<'_> {
     /// How the input follows on from a loaded file, if it does.
     fn as_sequel(&self, loaded: &FileRecord, input: &Input) -> Result<Option<Change>> {
         Ok(match self.compare(&loaded.digest, input).at(&input.name)? {
-            Likeness::Same => Some(Change::Known(loaded.digest.clone())),
-            Likeness::Grown => Some(Change::Grown(loaded.digest.clone())),
+            Likeness::Same => Some(Change::Known(loaded.digest)),
+            Likeness::Grown => Some(Change::Grown(loaded.digest)),
             Likeness::LastLineGrown => Some(self.corrected(
                 input,
                 "had an unfinished last line when it was loaded, and that line has grown",

@@ -14,7 +14,7 @@ use walkdir::{DirEntry, WalkDir};
 use super::disposal::ARCHIVE_MARK;
 use crate::error::{At, Error, Result};
 use crate::job::Resource;
-use crate::state::Stamp;
+use crate::state::{Identity, Stamp};
 
 #[derive(Debug, Clone)]
 pub struct Listed {
@@ -28,7 +28,7 @@ pub struct Listed {
 impl Listed {
     /// When it was created, in Unix nanoseconds, if the file system says.
     pub fn born(&self) -> Option<i64> {
-        self.stamp.identity.as_ref()?.split_once(':')?.1.parse().ok()
+        Some(self.stamp.identity?.born)
     }
 
     /// When it last changed, in Unix nanoseconds. A copy may bring an old `modified` along.
@@ -154,7 +154,7 @@ pub fn list(root: &Path, resource: &Resource, own_folders: &[PathBuf]) -> Result
             files.extend(one(name, entry.path())?);
         }
     }
-    files.sort_by(|a, b| a.name.cmp(&b.name));
+    files.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     if has_links {
         drop_aliases(&mut files, &root.canonicalize()?);
     }
@@ -191,6 +191,7 @@ fn stamp_of(metadata: &Metadata) -> Stamp {
         size: metadata.len(),
         modified: nanos(metadata.mtime(), metadata.mtime_nsec()),
         changed: nanos(metadata.ctime(), metadata.ctime_nsec()),
-        identity: born.map(|born| format!("{}:{}", metadata.ino(), born.as_nanos())),
+        identity: born
+            .map(|born| Identity { inode: metadata.ino() as i64, born: born.as_nanos() as i64 }),
     }
 }

@@ -32,7 +32,7 @@ pub struct FilePlan {
 type Origin = (Stamp, Option<Digest>);
 
 /// A file whose stamp is not the ledger's, and what the ledger has under its name.
-type Candidate = (Listed, Take, Option<FileRecord>);
+type Candidate<'a> = (&'a Listed, Take, Option<Box<FileRecord>>);
 
 impl FilePlan {
     pub fn add(&mut self, files: Vec<Listed>, ledger: &Ledger, gate: &mut Gate) -> Result<()> {
@@ -74,7 +74,7 @@ impl FilePlan {
             fetch(gate, batch.iter().copied())?;
             for &file in batch {
                 let digest = input_of(file, resource)?.digest(resource)?;
-                self.changes.files.push(record(file.name.clone(), file.stamp.clone(), digest));
+                self.changes.files.push(record(file.name.clone(), file.stamp, digest));
             }
             gate.remote.map(Remote::clear).transpose()?;
         }
@@ -95,7 +95,7 @@ impl FilePlan {
         files: impl Iterator<Item = &'a Listed>,
         ledger: &Ledger,
         gate: &mut Gate,
-    ) -> Result<Vec<Candidate>> {
+    ) -> Result<Vec<Candidate<'a>>> {
         let (intake, mut candidates, mut bytes) = (&gate.resource.intake, Vec::new(), 0);
         for file in files {
             let own = ledger.get(&file.name)?;
@@ -118,7 +118,7 @@ impl FilePlan {
             let take = self.take(file, gate)?;
             if take != Take::Nothing {
                 bytes += file.stamp.size;
-                candidates.push((file.clone(), take, own));
+                candidates.push((file, take, own.map(Box::new)));
             }
         }
         Ok(candidates)
@@ -135,13 +135,16 @@ impl FilePlan {
         let others = files.iter().filter(|file| !inherited.contains(&*file.name));
         let (candidates, Gate { root, resource, options, .. }) =
             (self.candidates(others, ledger, gate)?, &*gate);
-        fetch(gate, candidates.iter().map(|(file, ..)| file))?;
+        fetch(gate, candidates.iter().map(|(file, ..)| *file))?;
 
         // Where a run's records stand in for stored rows, part of a file would swap out the rest.
         let takes_tails = !resource.write.swaps_groups();
         let (mut judge, mut loaded_again) =
             (Judge { root, files, resource, ledger, vacated: HashSet::default() }, None);
-        for (mut file, take, own) in candidates {
+        self.inputs.reserve_exact(candidates.len());
+        self.origins.reserve_exact(candidates.len());
+        for (file, take, own) in candidates {
+            let (mut file, own) = (file.clone(), own.map(|own| *own));
             let mut input = input_of(&file, resource)?;
             if take == Take::WholeLines {
                 input.size = end_of_lines(&input).at(&file.name)?;
@@ -155,7 +158,7 @@ impl FilePlan {
                 own.is_some(),
                 own.as_ref().is_some_and(|own| own.stamp.modified != file.stamp.modified),
             );
-            let before = own.as_ref().map(|own| own.digest.clone()).filter(|_| takes_tails);
+            let before = own.as_ref().map(|own| own.digest).filter(|_| takes_tails);
             match judge.judge(&file, &input, own)? {
                 Change::Grown(loaded) if takes_tails => {
                     self.read(Input { loaded: loaded.length, ..input }, file.stamp, Some(loaded))
@@ -243,7 +246,7 @@ impl FilePlan {
                 (self.inputs, self.origins) = Default::default();
                 return Ok(());
             }
-            self.read(input_of(file, resource)?, file.stamp.clone(), None);
+            self.read(input_of(file, resource)?, file.stamp, None);
         }
         (self.changes.forgotten, self.is_due) = (gone, true);
         fetch(gate, files.iter())
@@ -311,11 +314,11 @@ impl Plan for FilePlan {
                 }
                 // A writer that starts the file again may bring the same records back.
                 Some(before) if digest.first_record.is_none() && before.first_record.is_some() => {
-                    before.clone()
+                    *before
                 }
                 _ => digest,
             };
-            record(input.name.clone(), stamp.clone(), digest)
+            record(input.name.clone(), *stamp, digest)
         }));
         changes
     }

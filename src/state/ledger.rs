@@ -9,15 +9,22 @@ use crate::error::Result;
 use crate::format::Digest;
 
 /// What the file system says of a file. While it stays the same, so does the content.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
     pub size: u64,
     /// In Unix nanoseconds.
     pub modified: i64,
     /// Moves with every write, even one that puts `modified` back.
     pub changed: i64,
-    /// Follows a file through renames, where the file system can tell.
-    pub identity: Option<String>,
+    pub identity: Option<Identity>,
+}
+
+/// Follows a file through renames, where the file system can tell.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub inode: i64,
+    /// In Unix nanoseconds.
+    pub born: i64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -62,7 +69,7 @@ impl Ledger<'_> {
     pub fn find_alike(&self, stamp: &Stamp) -> Result<Vec<FileRecord>> {
         let mut query = self.db.prepare_cached(
             "SELECT * FROM files INDEXED BY files_by_identity
-             WHERE identity = ?3 AND pipeline = ?1 AND resource = ?2 AND length > 0
+             WHERE inode = ?3 AND born = ?6 AND pipeline = ?1 AND resource = ?2 AND length > 0
              UNION ALL
              SELECT * FROM files INDEXED BY files_by_time
              WHERE modified = ?4 AND size = ?5 AND pipeline = ?1 AND resource = ?2 AND length > 0",
@@ -70,9 +77,10 @@ impl Ledger<'_> {
         let keys = params![
             self.pipeline,
             self.resource,
-            stamp.identity,
+            stamp.identity.map(|identity| identity.inode),
             stamp.modified,
-            stamp.size as i64
+            stamp.size as i64,
+            stamp.identity.map(|identity| identity.born)
         ];
         Ok(query.query_map(keys, read_record)?.collect::<Result<_, _>>()?)
     }
@@ -100,7 +108,7 @@ impl Ledger<'_> {
         }
         let mut add = self
             .db
-            .prepare_cached("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+            .prepare_cached("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
         for FileRecord { name, stamp, digest } in &changes.files {
             add.execute(params![
                 self.pipeline,
@@ -109,9 +117,10 @@ impl Ledger<'_> {
                 stamp.size as i64,
                 stamp.modified,
                 stamp.changed,
-                stamp.identity,
+                stamp.identity.map(|identity| identity.inode),
+                stamp.identity.map(|identity| identity.born),
                 digest.length as i64,
-                digest.hash,
+                digest.hash as i64,
                 digest.ends_mid_line,
                 digest.first_record.map(|hash| hash as i64),
                 digest.is_passed_over,
@@ -128,14 +137,15 @@ fn read_record(row: &Row) -> rusqlite::Result<FileRecord> {
             size: row.get::<_, i64>(3)? as u64,
             modified: row.get(4)?,
             changed: row.get(5)?,
-            identity: row.get(6)?,
+            identity: Option::zip(row.get(6)?, row.get(7)?)
+                .map(|(inode, born)| Identity { inode, born }),
         },
         digest: Digest {
-            length: row.get::<_, i64>(7)? as u64,
-            hash: row.get(8)?,
-            ends_mid_line: row.get(9)?,
-            first_record: row.get::<_, Option<i64>>(10)?.map(|hash| hash as u64),
-            is_passed_over: row.get(11)?,
+            length: row.get::<_, i64>(8)? as u64,
+            hash: row.get::<_, i64>(9)? as u64,
+            ends_mid_line: row.get(10)?,
+            first_record: row.get::<_, Option<i64>>(11)?.map(|hash| hash as u64),
+            is_passed_over: row.get(12)?,
         },
     })
 }

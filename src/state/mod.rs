@@ -19,7 +19,7 @@ use rusqlite::{Connection, Params, Row, TransactionBehavior};
 
 pub use catalog::{Load, SchemaChange, SkippedFile, Unfinished};
 pub use jobs::JobRecord;
-pub use ledger::{FileRecord, Ledger, LedgerChanges, Stamp};
+pub use ledger::{FileRecord, Identity, Ledger, LedgerChanges, Stamp};
 pub use packages::{PackageRow, Pipeline, Status};
 pub use relations::{RELATIONS, Relation};
 pub use runs::{RunFilter, RunRow};

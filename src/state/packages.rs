@@ -1,9 +1,12 @@
 //! Where each pipeline's packages stand: staged, then sealed, then loaded.
 
+use std::io;
 use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::Serialize;
+use snap::read::FrameDecoder;
+use snap::write::FrameEncoder;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Ledger, LedgerChanges, State};
@@ -136,18 +139,19 @@ impl<'a> Pipeline<'a> {
 
     pub fn staged(&self) -> Result<Option<Package>> {
         let query = "SELECT manifest FROM packages WHERE pipeline = ? AND status = 'staged'";
-        let manifest: Option<String> =
+        let manifest: Option<Vec<u8>> =
             self.db.query_row(query, [self.id], |row| row.get(0)).optional()?;
-        manifest.map(|manifest| Package::from_json(manifest.as_bytes())).transpose()
+        let unpack = |manifest: Vec<u8>| {
+            Package::from_json(io::read_to_string(FrameDecoder::new(&*manifest))?.as_bytes())
+        };
+        manifest.map(unpack).transpose()
     }
 
     pub fn mark_staged(&self, package: &Package) -> Result<()> {
-        let row = params![
-            self.id,
-            package.number as i64,
-            package.load_id,
-            serde_json::to_string(package)?
-        ];
+        // It names every file of the run, and SQLite copies it twice.
+        let (mut manifest, number) = (Vec::new(), package.number as i64);
+        serde_json::to_writer(FrameEncoder::new(&mut manifest), package)?;
+        let row = params![self.id, number, package.load_id, manifest];
         Ok(self
             .db
             .execute("INSERT INTO packages VALUES (?1, ?2, ?2, ?3, 'staged', ?4)", row)

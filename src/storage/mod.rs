@@ -13,6 +13,7 @@ mod transfer;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -35,8 +36,14 @@ use transfer::PARALLEL_REQUESTS;
 /// The one runtime, for I/O only: rows are worked on by plain threads.
 pub fn runtime() -> Result<&'static Runtime> {
     static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
-    let build =
-        || tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    // The pool's threads take calls in turn, so in a busy daemon none is ever idle for long.
+    let build = || {
+        tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(2)
+            .thread_keep_alive(Duration::from_millis(20))
+            .enable_all()
+            .build()
+    };
     RUNTIME.get_or_init(build).as_ref().map_err(Error::system)
 }
 

@@ -17,7 +17,7 @@ CREATE TABLE packages (
     load_id TEXT NOT NULL,
     status TEXT NOT NULL CHECK (status IN ('staged', 'sealed', 'loaded')),
     -- Only while it is staged; after that the seal holds it.
-    manifest TEXT,
+    manifest BLOB,
     PRIMARY KEY (pipeline, number)
 ) STRICT;
 
@@ -29,16 +29,17 @@ CREATE TABLE files (
     size INTEGER NOT NULL,
     modified INTEGER NOT NULL,
     changed INTEGER NOT NULL,
-    identity TEXT,
+    inode INTEGER,
+    born INTEGER,
     length INTEGER NOT NULL,
-    hash TEXT NOT NULL,
+    hash INTEGER NOT NULL,
     ends_mid_line INTEGER NOT NULL,
     first_record INTEGER,
     is_passed_over INTEGER NOT NULL,
     PRIMARY KEY (pipeline, resource, name)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX files_by_time ON files (modified, size);
-CREATE INDEX files_by_identity ON files (identity);
+CREATE INDEX files_by_identity ON files (inode, born);
 CREATE INDEX files_passed_over ON files (modified) WHERE is_passed_over;
 
 CREATE TABLE runs (
