@@ -80,6 +80,11 @@ impl Error {
         self
     }
 
+    pub fn with_cause(mut self, cause: String) -> Self {
+        self.0.cause = cause;
+        self
+    }
+
     pub fn in_input(mut self, index: usize) -> Self {
         self.0.input = Some(index);
         self

@@ -16,6 +16,7 @@ mod parquet_files;
 mod properties;
 mod recovery;
 mod rejects;
+mod sources;
 mod stores;
 mod support;
 mod telemetry;

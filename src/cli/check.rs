@@ -55,8 +55,13 @@ impl Checked {
             publisher.check_sql().at("cannot refresh the SQL endpoint")?;
         }
         let source = source::open(&job, &project.state);
+        let job = source.expand(&job)?;
         for resource in &job.resources {
-            self.findings.push(format!("{}: {}", resource.table, source.check(resource)?));
+            let found = source
+                .describe(resource, &Default::default())
+                .and_then(|resource| source.check(&resource));
+            let found = found.map_err(|error| job.secrets.hide_in(error))?;
+            self.findings.push(format!("{}: {}", resource.table, job.secrets.hide(&found)));
             self.check_tables(destination.as_ref(), &job, resource)?;
         }
         Ok(())

@@ -115,6 +115,7 @@ pub fn schema(project: &Project, job: Option<String>, json: bool) -> Result<()> 
     let mut tables = Vec::new();
     for name in names(project, job)? {
         let job = project.job(&name)?;
+        let job = crate::source::open(&job, &project.state).expand(&job)?;
         let destination = destination::open(&job.destination)?;
         for resource in &job.resources {
             for stored in stored_family(destination.as_ref(), &job, resource)?.0 {

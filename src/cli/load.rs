@@ -121,8 +121,15 @@ pub fn files(project: &Project, arguments: Arguments, json: bool) -> Result<()> 
     let name = format!("_load.{}", resource.table);
     // There is no job file for `freshet packages` to go by, so a package must not stay stuck.
     let (trigger, resources) = (Trigger::default(), vec![resource]);
-    let job =
-        Job { name, trigger, source, destination, resources, auto_abort_on_terminal_error: true };
+    let job = Job {
+        name,
+        trigger,
+        source,
+        destination,
+        resources,
+        auto_abort_on_terminal_error: true,
+        secrets: Default::default(),
+    };
     let options = Options {
         dry_run: arguments.dry_run,
         full_refresh: arguments.full_refresh.then(Vec::new),

@@ -212,7 +212,10 @@ fn describe_states(states: &[ResourceState]) -> String {
         vec![
             state.resource.clone(),
             state.files.len().to_string(),
-            cursor.map_or(String::new(), |(column, value)| format!("{column} = {value}")),
+            cursor
+                .map(|(column, value)| format!("{column} = {value}"))
+                .or(state.state.as_ref().map(ToString::to_string))
+                .unwrap_or_default(),
         ]
     }));
     table(&rows, &[1])

@@ -90,18 +90,22 @@ fn draw(progress: &Progress, job: &str, ended: mpsc::Receiver<()>) {
         {
             text::say(format!("waiting for another run of `{job}` to end"));
         }
-        let total = progress.total_bytes.load(Ordering::Relaxed);
+        let [total, done] = [&progress.total_bytes, &progress.done_bytes]
+            .map(|bytes| bytes.load(Ordering::Relaxed));
         if total > 0 {
             let bar = bar.get_or_insert_with(|| {
-                let style = ProgressStyle::with_template(
-                    "{wide_bar} {decimal_bytes}/{decimal_total_bytes}, {eta} left",
-                );
-                ProgressBar::new(total)
-                    .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+                styled("{wide_bar} {decimal_bytes}/{decimal_total_bytes}, {eta} left")
             });
             bar.set_length(total);
-            bar.set_position(progress.done_bytes.load(Ordering::Relaxed).min(total));
+            bar.set_position(done.min(total));
+        } else if done > 0 {
+            bar.get_or_insert_with(|| styled("{spinner} {decimal_bytes} read")).set_position(done);
         }
     }
     bar.inspect(ProgressBar::finish_and_clear);
+}
+
+fn styled(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template);
+    ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }

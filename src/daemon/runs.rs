@@ -162,7 +162,7 @@ impl Supervisor {
         if running.has_tick && (self.stopping.is_none() || report.is_success()) {
             self.mark_ticked(name, running.started_at);
         }
-        self.last_run_ended = Some(Instant::now());
+        self.untidy_since.get_or_insert_with(Instant::now);
         self.read_records();
         self.tell_of_schema(&report);
         if report.status == RunStatus::Failed {

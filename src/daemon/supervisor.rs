@@ -35,7 +35,7 @@ pub struct Supervisor {
     /// When the grace period ends.
     pub stopping: Option<Instant>,
     pub only_one: Option<JobLock>,
-    pub last_run_ended: Option<Instant>,
+    pub untidy_since: Option<Instant>,
     listener: Box<dyn Fn(Event)>,
     alarm: Alarm,
     /// With the version that the entries' records are from.
@@ -62,7 +62,7 @@ impl Supervisor {
             files: Files::default(),
             stopping: None,
             only_one: None,
-            last_run_ended: None,
+            untidy_since: None,
             listener,
             state: None,
             started_at: Utc::now(),
@@ -106,7 +106,7 @@ impl Supervisor {
         self.start_scans();
         self.reload_if_due();
         // The allocator gives memory back only when it is next busy, which may be tomorrow.
-        if self.last_run_ended.take_if(|ended| ended.elapsed() > 2 * HEARTBEAT).is_some() {
+        if self.untidy_since.take_if(|ended| ended.elapsed() > 2 * HEARTBEAT).is_some() {
             mimalloc::collect(true);
         }
     }

@@ -1,6 +1,7 @@
 //! Cuts input files into chunks of whole records, which any thread can then parse.
 //! Start at [`Chunks`].
 
+mod batches;
 mod content;
 pub mod csv;
 mod document;
@@ -13,9 +14,11 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use bytes::Bytes;
 use wide::u8x16;
 
+pub use batches::{BATCH_ROWS, Batches, Outlet, Role, Stream, in_slices, produce};
 pub use content::{Content, Digest};
 
 use crate::error::{At, Error, Result, guarded};
@@ -25,7 +28,7 @@ use window::{Line, Window};
 
 const MEND: &str = "mend the file or take it away, then run again";
 
-/// A file to read. It must give the same bytes each time it is opened during a run.
+/// Something to read. A file must give the same bytes each time it is opened during a run.
 #[derive(Debug, Clone)]
 pub struct Input {
     /// What messages and the ledger call it.
@@ -38,6 +41,16 @@ pub struct Input {
     pub loaded: u64,
     /// dlt may have read it.
     pub predates_takeover: bool,
+    pub body: Body,
+}
+
+#[derive(Debug, Clone)]
+pub enum Body {
+    File,
+    /// A file of our own, with a source's records as JSON lines.
+    Records,
+    /// No file at all. Its size is not known.
+    Batches(Stream),
 }
 
 pub struct Chunk {
@@ -55,6 +68,7 @@ pub enum Records {
     JsonValues(Bytes, Vec<Range<usize>>),
     Csv(Bytes, Arc<csv::Header>),
     RowGroup(parquet::RowGroup),
+    Batch(RecordBatch),
 }
 
 /// An error at a byte or row, counted from the start of a chunk.
@@ -68,6 +82,8 @@ enum Reader {
     Document(Document),
     Csv(Window, Arc<csv::Header>),
     Parquet(parquet::Reader),
+    /// With the number of rows so far.
+    Batches(Batches, u64),
 }
 
 /// The chunks of some inputs, in source order. Reading an input also digests it.
@@ -128,15 +144,16 @@ impl<'a> Chunks<'a> {
                 .map(|(offset, text)| (offset, Records::Csv(text, header.clone()))),
             Reader::Document(document) => document.take_records()?,
             Reader::Parquet(reader) => reader.next_row_group()?,
+            Reader::Batches(batches, rows) => batches.next().transpose()?.map(|batch| {
+                (std::mem::replace(rows, *rows + batch.num_rows() as u64), Records::Batch(batch))
+            }),
         };
         let Some((offset, records)) = next else {
-            let content = match reader {
-                Reader::Lines(window) | Reader::Csv(window, _) => &mut window.content,
-                Reader::Document(document) => &mut document.window.content,
-                Reader::Parquet(reader) => &mut reader.content,
+            let digest = match reader {
+                Reader::Parquet(reader) => reader.content.digest(),
+                other => other.window().map(|window| window.content.digest()).unwrap_or_default(),
             };
-            self.digests
-                .push(Digest { first_record: self.first_record.take(), ..content.digest() });
+            self.digests.push(Digest { first_record: self.first_record.take(), ..digest });
             self.reader = None;
             return Ok(None);
         };
@@ -148,6 +165,9 @@ impl<'a> Chunks<'a> {
     }
 
     fn open(&mut self, input: &Input) -> Result<Reader> {
+        if let Body::Batches(stream) = &input.body {
+            return Ok(Reader::Batches(stream.0()?, 0));
+        }
         let content = Content::open(input, self.resource)?;
         if input.format == Format::Parquet {
             return parquet::Reader::open(input, content).map(Reader::Parquet);
@@ -195,7 +215,7 @@ impl Reader {
         match self {
             Self::Lines(window) | Self::Csv(window, _) => Some(window),
             Self::Document(document) => Some(&mut document.window),
-            Self::Parquet(_) => None,
+            Self::Parquet(_) | Self::Batches(..) => None,
         }
     }
 }
@@ -228,6 +248,11 @@ impl Records {
                 text.len() as u64
             }
             Self::RowGroup(group) => group.size(),
+            Self::Batch(batch) => batch
+                .columns()
+                .iter()
+                .filter_map(|array| array.to_data().get_slice_memory_size().ok())
+                .sum::<usize>() as u64,
         }
     }
 
@@ -243,6 +268,7 @@ impl Records {
             }
             Self::Csv(text, header) => csv::first_row(text, header.dialect).join("\0").into_bytes(),
             Self::RowGroup(group) => group.first_row()?.into_bytes(),
+            Self::Batch(_) => return Ok(None),
         };
         // The order of keys and the spelling of strings may change too.
         let json = serde_json::from_slice::<serde_json::Value>(&first)
@@ -256,7 +282,7 @@ impl Records {
 
 impl Input {
     pub fn new(name: String, path: PathBuf, format: Format, size: u64) -> Self {
-        Self { name, path, format, size, loaded: 0, predates_takeover: false }
+        Self { name, path, format, size, loaded: 0, predates_takeover: false, body: Body::File }
     }
 
     /// A hash of the record that the file starts with.
@@ -282,6 +308,9 @@ impl Input {
         match Content::open(self, resource)
             .and_then(|content| content.line_at(offset).at(&self.name))
         {
+            Ok(line) if matches!(self.body, Body::Records) => {
+                format!("{}, record {line}", self.name)
+            }
             Ok(line) => format!("{}, line {line}", self.name),
             Err(_) => self.name.clone(),
         }

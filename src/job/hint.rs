@@ -22,7 +22,7 @@ pub struct HintKeys {
 }
 
 impl HintKeys {
-    pub(super) fn of_type(data_type: &str) -> Self {
+    pub fn of_type(data_type: &str) -> Self {
         Self { data_type: Some(data_type.to_owned()), ..Self::default() }
     }
 }

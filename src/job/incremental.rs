@@ -23,6 +23,15 @@ pub struct Incremental {
     pub on_cursor_value_missing: OnMissing,
     #[serde(default)]
     pub start_from_table: bool,
+    pub start_param: Option<String>,
+    pub end_param: Option<String>,
+    pub value_format: Option<String>,
+    pub row_order: Option<RowOrder>,
+    /// How far behind the cursor a row may commit, in the units of `lag`.
+    pub window: Option<f64>,
+    /// The source has transactions, so a row can show after one with a greater cursor.
+    #[serde(skip)]
+    pub may_be_late: bool,
     /// The cursor is the `range` or in the `merge_key`, so records at one value are swapped together.
     #[serde(skip)]
     pub swaps_ties: bool,
@@ -44,13 +53,34 @@ pub enum OnMissing {
     Exclude,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RowOrder {
+    Asc,
+    Desc,
+}
+
 impl Incremental {
     pub(super) fn validated(mut self, naming: Naming, rules: &WriteRules) -> Result<Self> {
         self.cursor_path = Self::column_of(&self.cursor_path, naming);
         self.swaps_ties =
             rules.merge_key.iter().chain(&rules.range).any(|name| *name == self.cursor_path);
-        if self.lag.is_nan() || self.lag < 0.0 {
-            return Err(Error::usage("`lag` cannot be negative"));
+        if [self.lag, self.window.unwrap_or(0.0)].iter().any(|span| span.is_nan() || *span < 0.0) {
+            return Err(Error::usage("`lag` and `window` cannot be negative"));
+        }
+        if self.window.is_some() && !self.tracks_ties() {
+            return Err(Error::usage(
+                "`window` does not go with `lag`, `end_value`, an open `range_start`, or a cursor that is the `range` or in the `merge_key`",
+            ));
+        }
+        if self
+            .value_format
+            .as_ref()
+            .is_some_and(|format| chrono::format::StrftimeItems::new(format).parse().is_err())
+        {
+            return Err(Error::usage(
+                "`value_format` is not a strftime format such as \"%Y-%m-%d\"",
+            ));
         }
         if self.end_value.is_some() && self.start_from_table {
             return Err(Error::usage(
@@ -62,6 +92,11 @@ impl Incremental {
 
     pub fn column_of(path: &str, naming: Naming) -> String {
         naming.normalize(&path.strip_prefix("$.").unwrap_or(path).replace('.', "__"))
+    }
+
+    /// Whether the rows just behind the cursor are read again, to find those that came late.
+    pub fn looks_back(&self) -> bool {
+        self.may_be_late && self.tracks_ties()
     }
 
     /// Whether records at the cursor's value must be remembered, to know them when they return.

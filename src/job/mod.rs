@@ -1,6 +1,7 @@
 //! Job files and the project folder that holds them. `docs/jobs.md` lists every key.
 
 mod choice;
+mod database;
 mod glob;
 mod hint;
 mod incremental;
@@ -8,7 +9,9 @@ mod intake;
 mod place;
 mod project;
 mod resource;
+pub mod rest;
 mod schedule;
+mod secrets;
 mod settings;
 mod source;
 mod toml_file;
@@ -19,22 +22,25 @@ mod write;
 use std::path::{Path, PathBuf};
 
 pub use choice::Take;
+pub use database::{DatabaseConfig, Engine, Tls};
 pub use glob::Glob;
-pub use hint::Hint;
-pub use incremental::{Edge, Incremental, OnMissing};
+pub use hint::{Hint, HintKeys};
+pub use incremental::{Edge, Incremental, OnMissing, RowOrder};
 pub use intake::{AfterLoad, Intake};
 pub use place::{DestinationConfig, SqlRefresh};
 pub use project::Project;
 pub use resource::{Format, OnBadFile, OnChangedFile, Resource, ResourceKeys, Snapshot};
 pub use schedule::{Schedule, Ticks};
+pub use secrets::Secrets;
 pub use settings::DaemonSettings;
-pub use source::SourceConfig;
-pub use toml_file::Names;
+pub use source::{CHANGE_DELETES, CHANGE_VERSION, CommandConfig, Protocol, SourceConfig};
+pub use toml_file::{Names, WordOr, as_json};
 pub use trigger::{Trigger, check_chain};
 pub use units::{Size, Span};
 pub use write::{WriteDisposition, WriteRules};
 
-use crate::error::{Error, Result};
+use crate::error::{At, Error, Result};
+use crate::schema::Naming;
 
 /// A validated job, with every path made absolute.
 #[derive(Debug, Clone)]
@@ -43,8 +49,10 @@ pub struct Job {
     pub trigger: Trigger,
     pub source: SourceConfig,
     pub destination: DestinationConfig,
+    /// Each after its parent.
     pub resources: Vec<Resource>,
     pub auto_abort_on_terminal_error: bool,
+    pub secrets: Secrets,
 }
 
 impl Job {
@@ -54,6 +62,15 @@ impl Job {
             .iter()
             .find(|resource| resource.table == resource.naming.normalize(name));
         found.ok_or_else(|| Error::usage(format!("`{}` has no resource `{name}`", self.name)))
+    }
+
+    pub fn add_resource(&mut self, name: &str, keys: ResourceKeys) -> Result<()> {
+        let resource = Resource::new(name, keys).at(format!("resource `{name}`"))?;
+        if self.resources.iter().any(|other| other.table == resource.table) {
+            return Err(Error::usage(format!("two resources make the table `{}`", resource.table)));
+        }
+        self.resources.push(resource);
+        Ok(())
     }
 
     /// The folders that freshet writes to, which are never input even if they lie in the source.
@@ -82,8 +99,11 @@ impl Job {
 
     /// For a dataset whose names dlt chose. A resource that sets `naming` keeps its own.
     pub fn with_dlt_naming(&self) -> Result<Self> {
-        let resources =
-            self.resources.iter().map(Resource::with_dlt_naming).collect::<Result<_>>()?;
+        let resources = self
+            .resources
+            .iter()
+            .map(|resource| resource.with(|keys| keys.naming = Naming::Dlt))
+            .collect::<Result<_>>()?;
         Ok(Self { resources, ..self.clone() })
     }
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::place::{DestinationKeys, absolute};
 use super::source::{SourceKeys, set_type_apart};
 use super::toml_file::{self, WordOr};
 use super::{
-    DaemonSettings, DestinationConfig, Job, Resource, ResourceKeys, Trigger, check_chain,
-    check_name,
+    DaemonSettings, DestinationConfig, Job, ResourceKeys, Secrets, Trigger, check_chain, check_name,
 };
 use crate::error::{At, Error, Result};
 
@@ -22,6 +22,7 @@ pub struct Project {
     pub root: PathBuf,
     pub state: PathBuf,
     settings: Settings,
+    secrets: Secrets,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -41,8 +42,8 @@ struct JobKeys {
     auto_abort_on_terminal_error: bool,
     source: WordOr<String, SourceKeys>,
     destination: WordOr<String, DestinationKeys>,
-    #[serde(rename = "resource_defaults")]
-    _checked_defaults: Option<ResourceKeys>,
+    #[serde(default)]
+    resource_defaults: ResourceKeys,
     #[serde(default)]
     resources: BTreeMap<String, ResourceKeys>,
 }
@@ -50,12 +51,12 @@ struct JobKeys {
 impl Project {
     pub fn open(root: &Path, state: Option<&Path>) -> Result<Self> {
         let root = root.canonicalize().map_err(Error::usage).at(root.display())?;
-        let settings = match root.join(SETTINGS_FILE).exists() {
+        let (settings, secrets) = match root.join(SETTINGS_FILE).exists() {
             true => toml_file::read(&root, SETTINGS_FILE, prepare_settings)?,
-            false => Settings::default(),
+            false => Default::default(),
         };
         let state = absolute(&root, state.unwrap_or(Path::new("state")));
-        Ok(Self { root, state, settings })
+        Ok(Self { root, state, settings, secrets })
     }
 
     pub fn daemon(&self) -> &DaemonSettings {
@@ -83,8 +84,12 @@ impl Project {
         let name = name.strip_suffix(".toml").unwrap_or(name);
         self.require_job(name)?;
         let file = format!("jobs/{name}.toml");
-        let keys = toml_file::read(&self.root, &file, prepare_job)?;
-        self.validate(name, keys).at(file)
+        self.validate(name, toml_file::read(&self.root, &file, prepare_job)?).at(file)
+    }
+
+    /// A job that has no file.
+    pub fn parse_job(&self, name: &str, text: &str) -> Result<Job> {
+        self.validate(name, toml_file::parse(&self.root, name, text, prepare_job)?).at(name)
     }
 
     pub fn require_job(&self, name: &str) -> Result<()> {
@@ -113,7 +118,7 @@ impl Project {
         read().unwrap_or_default().0
     }
 
-    fn validate(&self, name: &str, mut keys: JobKeys) -> Result<Job> {
+    fn validate(&self, name: &str, (mut keys, mut secrets): (JobKeys, Secrets)) -> Result<Job> {
         check_name("job", name)?;
         keys.trigger.validate()?;
         keys.trigger
@@ -126,7 +131,9 @@ impl Project {
             if job == name { keys.trigger.after.0.clone() } else { self.jobs_before(job) }
         })?;
         let source = shared("sources", keys.source, &self.settings.sources)?;
-        let source = source.validate(&self.root).at("source")?;
+        let source = source
+            .validate(&self.root, !keys.resources.is_empty(), keys.resource_defaults)
+            .at("source")?;
         let destination = shared("destinations", keys.destination, &self.settings.destinations)?;
         let destination = destination.validate(&self.root).at("destination")?;
         if keys.trigger.watch && !source.has_files() {
@@ -134,31 +141,32 @@ impl Project {
                 Error::usage("`watch` needs a source of files").with_hint("use `every` or `cron`")
             );
         }
-        source.complete(&mut keys.resources)?;
-        let mut resources: Vec<Resource> = Vec::new();
-        for (name, keys) in keys.resources {
-            let resource = Resource::new(&name, keys).at(format!("resource `{name}`"))?;
-            if resources.iter().any(|other| other.table == resource.table) {
-                return Err(Error::usage(format!(
-                    "two resources make the table `{}`",
-                    resource.table
-                )));
-            }
-            resources.push(resource);
+        if keys.resources.is_empty() {
+            keys.resources = source.usual_resources();
         }
-        if resources.is_empty() {
+        if keys.resources.is_empty() && !source.has_patterns() {
             return Err(
                 Error::usage("the job has no resource").with_hint("add a [resources.NAME] table")
             );
         }
-        Ok(Job {
+        for (name, keys) in &mut keys.resources {
+            source.complete(name, keys).at(format!("resource `{name}`"))?;
+        }
+        secrets.extend(&self.secrets);
+        let mut job = Job {
             name: name.to_owned(),
             trigger: keys.trigger,
+            secrets: if source.has_files() { Secrets::default() } else { secrets },
             source,
             destination,
-            resources,
+            resources: Vec::new(),
             auto_abort_on_terminal_error: keys.auto_abort_on_terminal_error,
-        })
+        };
+        parents_first(keys.resources)?
+            .into_iter()
+            .try_for_each(|(name, keys)| job.add_resource(&name, keys))?;
+        job.resources.shrink_to_fit();
+        Ok(job)
     }
 
     /// `to` is a URL, or names a destination in `freshet.toml`. `credentials` is a type or a TOML table.
@@ -176,7 +184,7 @@ impl Project {
             } else {
                 format!("{{ type = {given:?} }}")
             };
-            let mut parsed: BTreeMap<String, _> = toml_file::parse(
+            let (mut parsed, _): (BTreeMap<String, _>, _) = toml_file::parse(
                 &self.root,
                 "--credentials",
                 &format!("credentials = {table}"),
@@ -187,6 +195,29 @@ impl Project {
         keys.dataset = dataset.unwrap_or(keys.dataset);
         keys.validate(&self.root)
     }
+}
+
+fn parents_first(
+    mut waiting: BTreeMap<String, ResourceKeys>,
+) -> Result<Vec<(String, ResourceKeys)>> {
+    let parent_of = |keys: &ResourceKeys| keys.request.as_ref()?.parent.clone();
+    let parents = Vec::from_iter(waiting.values().filter_map(parent_of));
+    waiting.iter_mut().for_each(|(name, keys)| keys.has_dependents = parents.contains(name));
+    let mut sorted: Vec<(String, ResourceKeys)> = Vec::new();
+    while let Some(first) = waiting.keys().next().cloned() {
+        let is_ready = |_: &String, keys: &mut ResourceKeys| {
+            parent_of(keys).is_none_or(|parent| sorted.iter().any(|(name, _)| *name == parent))
+        };
+        let ready = Vec::from_iter(waiting.extract_if(.., is_ready));
+        if ready.is_empty() {
+            let parent = parent_of(&waiting[&first]).unwrap_or_default();
+            return Err(Error::usage(format!(
+                "resource `{first}`: its parent `{parent}` is not a resource, or has itself for an ancestor"
+            )));
+        }
+        sorted.extend(ready);
+    }
+    Ok(sorted)
 }
 
 fn shared<T: Clone>(
@@ -220,9 +251,29 @@ fn prepare_job(job: &mut DeTable) {
     };
     for (_, resource) in resources.iter_mut() {
         if let DeValue::Table(keys) = resource.get_mut() {
-            for (key, value) in &defaults {
-                keys.entry(key.clone()).or_insert_with(|| value.clone());
-            }
+            inherit(keys, &defaults);
+        }
+    }
+}
+
+/// A key of its own stands, but an `endpoint` and the parts of its request inherit key by key.
+fn inherit<'i>(keys: &mut DeTable<'i>, defaults: &DeTable<'i>) {
+    for (key, default) in defaults {
+        let own = keys.entry(key.clone()).or_insert_with(|| default.clone());
+        let (name, span) = (&**key.get_ref(), own.span());
+        if name == "endpoint" && own.get_ref().is_str() {
+            *own.get_mut() = DeValue::Table(DeTable::from_iter([(
+                Spanned::new(span, "path".into()),
+                own.clone(),
+            )]));
+        }
+        if let (
+            "endpoint" | "params" | "json" | "headers",
+            DeValue::Table(own),
+            DeValue::Table(default),
+        ) = (name, own.get_mut(), default.get_ref())
+        {
+            inherit(own, default);
         }
     }
 }

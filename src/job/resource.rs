@@ -9,8 +9,9 @@ use encoding_rs::Encoding;
 use serde::Deserialize;
 
 use super::Glob;
-use super::choice::Choice;
+use super::choice::{Choice, Take};
 use super::hint::HintKeys;
+use super::rest::{Endpoint, EndpointKeys};
 use super::toml_file::{Names, SwitchOr, WordOr};
 use super::write::Stamps;
 use super::{AfterLoad, Hint, Incremental, Intake, Size, Span, WriteDisposition, WriteRules};
@@ -81,7 +82,9 @@ pub struct ResourceKeys {
     pub incremental: Option<Incremental>,
     pub partition_by: Names,
     pub deletion_vectors: bool,
+    #[serde(alias = "included_columns")]
     pub include: Names,
+    #[serde(alias = "excluded_columns")]
     pub exclude: Names,
     pub rename: BTreeMap<String, String>,
     pub column_order: Names,
@@ -91,6 +94,24 @@ pub struct ResourceKeys {
     pub after_load: AfterLoad,
     pub max_files_per_run: Option<NonZeroUsize>,
     pub max_bytes_per_run: Option<Size>,
+    pub endpoint: Option<WordOr<String, Box<EndpointKeys>>>,
+    pub include_from_parent: Names,
+    pub selected: Option<bool>,
+    pub table: Option<String>,
+    pub schema: Option<String>,
+    pub query: Option<String>,
+    pub change_data_feed: bool,
+    pub args: Vec<String>,
+    pub stream: Option<String>,
+    /// The `endpoint`, once it is validated.
+    #[serde(skip)]
+    pub request: Option<Arc<Endpoint>>,
+    /// Other resources make a request for each of its records.
+    #[serde(skip)]
+    pub has_dependents: bool,
+    /// The source has yet to say what the primary key is.
+    #[serde(skip)]
+    pub awaits_key: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, clap::ValueEnum)]
@@ -255,9 +276,60 @@ impl Resource {
         })
     }
 
-    pub(super) fn with_dlt_naming(&self) -> Result<Self> {
-        let (name, keys) = &*self.declared;
-        Self::new(name, ResourceKeys { naming: Naming::Dlt, ..keys.clone() })
+    /// As the job file spells it.
+    pub fn name(&self) -> &str {
+        &self.declared.0
+    }
+
+    pub fn keys(&self) -> &ResourceKeys {
+        &self.declared.1
+    }
+
+    pub fn with(&self, change: impl FnOnce(&mut ResourceKeys)) -> Result<Self> {
+        let mut keys = self.keys().clone();
+        change(&mut keys);
+        Self::new(self.name(), keys).at(format!("resource `{}`", self.name()))
+    }
+
+    /// With the primary key that the source names, if the job needs one and has none.
+    pub fn with_key(&self, key: Vec<String>) -> Result<Self> {
+        let is_given = |name: &String| self.takes_column(name);
+
+        let is_needed = self.write.primary_key.is_empty()
+            && self.write.merge_key.is_empty()
+            && (self.write.is_selective() || self.incremental.is_some());
+        self.with(|keys| {
+            keys.awaits_key = false;
+            if is_needed && key.iter().all(is_given) {
+                keys.primary_key.0 = key.iter().map(|name| self.column_of(name)).collect();
+            }
+        })
+    }
+
+    /// Whether a table's column is read. Those that freshet fills itself must be renamed for that.
+    pub fn takes_column(&self, name: &str) -> bool {
+        let path = self.naming.normalize(name);
+        self.choice.take(&path) != Take::Nothing
+            && (self.choice.new_name(&path).is_some()
+                || !self.reserves(&path) && !self.reserves(name))
+    }
+
+    /// The name of the column that a source's column goes to.
+    pub fn column_of(&self, name: &str) -> String {
+        let path = self.naming.normalize(name);
+        self.choice.new_name(&path).unwrap_or(path)
+    }
+
+    pub fn parent(&self) -> Option<&str> {
+        self.keys().request.as_ref()?.parent.as_deref()
+    }
+
+    pub fn is_backfill(&self) -> bool {
+        self.incremental.as_ref().is_some_and(|keys| keys.end_value.is_some())
+    }
+
+    pub fn is_selected(&self) -> bool {
+        self.keys().selected != Some(false)
     }
 
     /// For rows that freshet appends itself, to a table of exactly this name.

@@ -9,10 +9,15 @@ use serde::de::{self, DeserializeOwned, IntoDeserializer, MapAccess, SeqAccess, 
 use serde::{Deserialize, Deserializer};
 use toml::de::{DeTable, DeValue};
 
+use super::Secrets;
 use crate::error::{Error, Result};
 
 /// Reads `root/name`. `prepare` may edit the document before it is deserialised.
-pub fn read<T: DeserializeOwned>(root: &Path, name: &str, prepare: fn(&mut DeTable)) -> Result<T> {
+pub fn read<T: DeserializeOwned>(
+    root: &Path,
+    name: &str,
+    prepare: fn(&mut DeTable),
+) -> Result<(T, Secrets)> {
     let bytes = std::fs::read(root.join(name)).map_err(|error| Error::usage(error).at(name))?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     if is_malformed {
@@ -26,12 +31,14 @@ pub fn parse<T: DeserializeOwned>(
     name: &str,
     text: &str,
     prepare: fn(&mut DeTable),
-) -> Result<T> {
-    let mut file = TomlFile { root, name, text, substituted: Vec::new() };
+) -> Result<(T, Secrets)> {
+    let mut file =
+        TomlFile { root, name, text, substituted: Vec::new(), secrets: Secrets::default() };
     let mut document = DeTable::parse(text).map_err(|error| file.explain(&error))?;
     document.get_mut().iter_mut().try_for_each(|(_, value)| file.substitute(value))?;
     prepare(document.get_mut());
-    T::deserialize(toml::de::Deserializer::from(document)).map_err(|error| file.explain(&error))
+    let keys = T::deserialize(toml::de::Deserializer::from(document));
+    Ok((keys.map_err(|error| file.explain(&error))?, file.secrets))
 }
 
 struct TomlFile<'a> {
@@ -40,6 +47,7 @@ struct TomlFile<'a> {
     text: &'a str,
     /// Each substituted string, and how it was written.
     substituted: Vec<(String, String)>,
+    secrets: Secrets,
 }
 
 impl TomlFile<'_> {
@@ -60,7 +68,7 @@ impl TomlFile<'_> {
         }
     }
 
-    fn expand(&self, mut text: &str) -> Result<String, String> {
+    fn expand(&mut self, mut text: &str) -> Result<String, String> {
         let mut expanded = String::new();
         while let Some((before, after)) = text.split_once("${") {
             if let Some(before) = before.strip_suffix('$') {
@@ -77,6 +85,7 @@ impl TomlFile<'_> {
                 None => std::env::var(name)
                     .map_err(|_| format!("the environment variable {name} is not set"))?,
             };
+            self.secrets.add(&value, &format!("${{{name}}}"));
             expanded.extend([before, &value]);
             text = rest;
         }
@@ -118,13 +127,35 @@ impl TomlFile<'_> {
         let index = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         let line = self.text.lines().nth(index).unwrap_or_default();
         // Someone may have typed a secret into the line.
-        let signs = ["://", "credentials", "secret", "token", "password", "account_key"];
+        let signs = [
+            "://",
+            "credentials",
+            "secret",
+            "token",
+            "password",
+            "account_key",
+            "api_key",
+            "apikey",
+            "authorization",
+        ];
         let ends = signs
             .iter()
             .filter_map(|sign| Some(line.to_ascii_lowercase().find(sign)? + sign.len()));
         let line = ends.min().map_or(line.to_owned(), |end| format!("{}…", &line[..end]));
         let number = index + 1;
         Error::usage(format!("{}, line {number}: {message}\n  {number} | {line}", self.name))
+    }
+}
+
+/// Dates and times become text.
+pub fn as_json(value: &toml::Value) -> serde_json::Value {
+    match value {
+        toml::Value::Datetime(time) => time.to_string().into(),
+        toml::Value::Array(list) => list.iter().map(as_json).collect(),
+        toml::Value::Table(table) => {
+            table.iter().map(|(key, value)| (key.clone(), as_json(value))).collect()
+        }
+        plain => serde_json::to_value(plain).unwrap_or_default(),
     }
 }
 

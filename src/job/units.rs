@@ -10,16 +10,18 @@ pub struct Span(pub Duration);
 #[derive(Debug, Clone, Copy)]
 pub struct Size(pub u64);
 
+impl Span {
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        // The library would take `M` for months.
+        let span = humantime::parse_duration(text).ok().filter(|_| !text.contains('M'))?;
+        (span.as_secs() <= 3660 * 86_400).then_some(Self(span))
+    }
+}
+
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let given = toml::Value::deserialize(deserializer)?;
-        // The library would take `M` for months.
-        let span = given
-            .as_str()
-            .filter(|text| !text.contains('M'))
-            .and_then(|text| humantime::parse_duration(text).ok());
-        let span = span.filter(|span| span.as_secs() <= 3660 * 86_400);
-        span.map(Self).ok_or_else(|| {
+        given.as_str().and_then(Self::parse).ok_or_else(|| {
             de::Error::custom(
                 "expected a time such as \"30s\", \"10m\", \"2h\" or \"1d\", of at most ten years",
             )

@@ -94,7 +94,7 @@ impl WriteRules {
         let (is_merge, is_keyed) =
             (self.disposition == Merge, matches!(self.disposition, Merge | Scd2));
         let (has_primary, has_merge_key) =
-            (!self.primary_key.is_empty(), !self.merge_key.is_empty());
+            (!self.primary_key.is_empty() || keys.awaits_key, !self.merge_key.is_empty());
         let excludes = || self.update_exclude.iter().chain(&self.compare_exclude);
         let is_key = |name: &String| {
             self.primary_key.iter().chain(&self.merge_key).any(|key| is_within(key, name))

@@ -14,8 +14,8 @@ use super::place::RENAME_ONE;
 use super::rows::{Links, Row, Rows, Slot, TableRows};
 use super::rules::Demand;
 use crate::error::{At, Error, Result};
-use crate::format::Fault;
 use crate::format::parquet::RowGroup;
+use crate::format::{Fault, Role};
 use crate::package::{can_copy, to_json};
 use crate::schema::{ColumnId, ColumnType, TableId, Value};
 
@@ -32,6 +32,8 @@ struct Binding {
     data_type: Option<ColumnType>,
     /// The file's values are those of `data_type`, bit for bit.
     is_verbatim: bool,
+    /// It says nothing of its column's type.
+    is_loose: bool,
 }
 
 /// One column of a batch, cast to a form that [`Value`] has.
@@ -65,7 +67,12 @@ impl ArrowWalker {
                 Slot::of_header(field.name(), task.resource)?
             };
             let Some(slot) = slot else {
-                fields.push(Binding { slot: Slot::default(), data_type: None, is_verbatim: false });
+                fields.push(Binding {
+                    slot: Slot::default(),
+                    data_type: None,
+                    is_verbatim: false,
+                    is_loose: false,
+                });
                 continue;
             };
             if own.is_nested() {
@@ -83,8 +90,11 @@ impl ArrowWalker {
             let is_known = stored.any(|column| {
                 column.data_type.union(&as_spelled).as_ref() == Some(&column.data_type)
             });
-            let data_type =
-                if is_known { as_spelled } else { ColumnType::from_arrow(own, &rename) };
+            let data_type = match Role::of(field) {
+                Some(Role::Json) if as_spelled == ColumnType::Text => ColumnType::Json,
+                _ if is_known => as_spelled,
+                _ => ColumnType::from_arrow(own, &rename),
+            };
             let is_nested = |data_type: &ColumnType| matches!(data_type, ColumnType::Nested(_));
             let clashes = |other: &Binding| {
                 other.slot.name == slot.name
@@ -101,6 +111,7 @@ impl ArrowWalker {
             fields.push(Binding {
                 slot,
                 is_verbatim,
+                is_loose: Role::of(field) == Some(Role::Loose),
                 data_type: (!own.is_null()).then_some(data_type),
             });
         }
@@ -111,8 +122,8 @@ impl ArrowWalker {
     pub fn declare(&mut self, rows: &mut Rows) -> Result<Option<(TableId, Vec<Option<ColumnId>>)>> {
         let Some(table) = rows.root_table()? else { return Ok(None) };
         let declare = |field: &mut Binding| match &field.data_type {
-            Some(data_type) => rows.declare(table, &mut field.slot, data_type),
-            None => Ok(None),
+            Some(data_type) if !field.is_loose => rows.declare(table, &mut field.slot, data_type),
+            _ => Ok(None),
         };
         Ok(Some((table, self.fields.iter_mut().map(declare).collect::<Result<_>>()?)))
     }
@@ -230,6 +241,7 @@ impl Values {
                 }
                 Self::Nested(nested)
             }
+            Json if !array.data_type().is_nested() => Self::Json(natural()?.as_string().clone()),
             Nested(_) | Json => Self::Json(to_json(array)?),
         })
     }

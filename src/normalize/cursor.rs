@@ -5,33 +5,32 @@ use std::cmp::Ordering::{self, Equal, Greater, Less};
 use arrow::array::ArrayRef;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::Task;
 use super::rows::{Row, Rows, Slot, value_digest};
 use super::scope::Scopes;
+use super::window::{self, Recent};
 use crate::error::{Error, Result};
-use crate::job::{Edge, Incremental, OnMissing};
-use crate::package::{Cells, Cursor, InheritedTies};
-use crate::schema::{Column, ColumnType, Naming, Point, Stored, Value};
+use crate::job::{Edge, Incremental, OnMissing, WriteDisposition, WriteRules};
+use crate::package::{Cells, Cursor, KnownRows, Limits};
+use crate::schema::{Column, ColumnType, Family, Naming, Point, Stored, Value};
 
 /// Each is kept in the seal, at about 20 bytes.
-const MAX_TIES: usize = 5_000_000;
+pub const MAX_TIES: usize = 5_000_000;
 
 pub struct Gate<'a> {
     keys: &'a Incremental,
     stored: Option<&'a Cursor>,
     pub(super) slot: Slot,
+    /// The columns by which the stored cursor knows rows.
+    known_by: Vec<Slot>,
+    /// Those by which the next one will, unless that is all of them.
+    key: Vec<Slot>,
     /// For the type that the last cursor value had.
     limits: Option<(ColumnType, Limits)>,
     /// Of the chunk in hand.
     pub peak: Peak,
     /// dlt may have read the chunk, and stored its records otherwise than we would.
     pub is_in_doubt: bool,
-}
-
-struct Limits {
-    start: Option<Point<'static>>,
-    /// Whether the start is the stored cursor, with its ties.
-    is_resumed: bool,
-    end: Option<Point<'static>>,
 }
 
 /// The greatest cursor value, and the digests of the records that have it.
@@ -41,6 +40,13 @@ pub struct Peak {
     data_type: Option<ColumnType>,
     ties: Vec<u64>,
     pub scopes: Scopes,
+    pub recent: Recent,
+}
+
+/// Of a row: as a tie at the cursor's value, and as a row of its window if it has one.
+struct Digests {
+    tie: u64,
+    recent: Option<u64>,
 }
 
 enum Found<'a> {
@@ -54,8 +60,16 @@ enum Found<'a> {
 }
 
 impl<'a> Gate<'a> {
-    pub fn new(keys: &'a Incremental, stored: Option<&'a Cursor>) -> Self {
+    pub fn new(keys: &'a Incremental, stored: Option<&'a Cursor>, write: &WriteRules) -> Self {
+        let known = stored.and_then(|cursor| known_rows(cursor, keys));
         Self {
+            known_by: known
+                .iter()
+                .flat_map(|known| &known.columns)
+                .cloned()
+                .map(Slot::new)
+                .collect(),
+            key: window_key(keys, write).into_iter().map(Slot::new).collect(),
             keys,
             stored,
             slot: Slot::new(keys.cursor_path.clone()),
@@ -73,9 +87,10 @@ impl<'a> Gate<'a> {
     fn admits(
         &mut self,
         found: Found,
-        digest: u64,
-        is_among: impl Fn(&InheritedTies) -> bool,
+        Digests { tie, recent }: Digests,
+        is_known: impl FnOnce() -> bool,
     ) -> Result<bool> {
+        let window = self.stored.and_then(|cursor| cursor.window_for(self.keys));
         let column = &self.keys.cursor_path;
         let misfit = || {
             Error::input(format!(
@@ -93,7 +108,13 @@ impl<'a> Gate<'a> {
                 (Point::parse(&text, &own_type), &own_type)
             }
             (Found::Misfit, _) => return Err(misfit()),
-            (Found::Unsettled, _) | (Found::Missing, OnMissing::Include) => return Ok(true),
+            (Found::Unsettled, _) => return Ok(true),
+            (Found::Missing, OnMissing::Include) => {
+                let is_new = window.is_none() || !is_known();
+                recent.inspect(|&digest| self.peak.recent.add_without_value(digest));
+                self.peak.recent.has_news |= is_new;
+                return Ok(is_new);
+            }
             (Found::Missing, OnMissing::Exclude) => return Ok(false),
             (Found::Missing, OnMissing::Raise) => {
                 return Err(Error::input(format!("the cursor `{column}` is null or missing"))
@@ -110,21 +131,25 @@ impl<'a> Gate<'a> {
             }
         };
         let against = |limit: &Option<Point>| limit.as_ref().and_then(|limit| point.compare(limit));
-        let was_loaded = |cursor: &Cursor| {
-            cursor.ties.as_ref().is_none_or(|ties| ties.binary_search(&digest).is_ok())
-                || cursor.inherited.as_ref().is_some_and(&is_among)
-        };
+        let resumed = self.stored.filter(|_| limits.is_resumed && !self.keys.swaps_ties);
         let is_admitted = match (against(&limits.start), against(&limits.end)) {
-            (Some(Less), _) | (_, Some(Greater)) => false,
-            (_, Some(Equal)) if self.keys.range_end != Some(Edge::Closed) => false,
-            (Some(Equal), _) => {
-                self.keys.range_start != Some(Edge::Open)
-                    && !(limits.is_resumed
-                        && !self.keys.swaps_ties
-                        && self.stored.is_some_and(was_loaded))
+            (Some(Less), _) | (_, Some(Greater)) => return Ok(false),
+            (_, Some(Equal)) if self.keys.range_end != Some(Edge::Closed) => return Ok(false),
+            (Some(Equal), _)
+                if self.keys.range_start == Some(Edge::Open)
+                    || window.is_some_and(|window| window.is_open) =>
+            {
+                return Ok(false);
+            }
+            _ if window.is_some() => !is_known(),
+            (Some(Equal), _) if let Some(cursor) = resumed => {
+                cursor.ties.as_ref().is_some_and(|ties| ties.binary_search(&tie).is_err())
+                    && !is_known()
             }
             _ => true,
         };
+        recent.inspect(|&digest| self.peak.recent.add(&point, data_type, digest));
+        self.peak.recent.has_news |= is_admitted;
         if is_admitted
             && self.is_in_doubt
             && against(&limits.start) == Some(Equal)
@@ -135,44 +160,10 @@ impl<'a> Gate<'a> {
         }
         if is_admitted {
             self.peak
-                .add(point, data_type, self.keys.tracks_ties().then_some(digest).as_slice())
+                .add(point, data_type, self.keys.tracks_ties().then_some(tie).as_slice())
                 .ok_or_else(misfit)?;
         }
         Ok(is_admitted)
-    }
-}
-
-impl Limits {
-    fn new(keys: &Incremental, stored: Option<&Cursor>, data_type: &ColumnType) -> Result<Self> {
-        let column = &keys.cursor_path;
-        let parse = |what: &str, text: Option<&String>| {
-            let problem = |text| {
-                Error::input(format!(
-                    "{what} {text:?} does not fit the cursor `{column}`, which is {data_type}"
-                ))
-            };
-            text.map(|text| Point::parse(text, data_type).ok_or_else(|| problem(text))).transpose()
-        };
-        let initial = parse("`initial_value`", keys.initial_value.as_ref())?;
-        let end = parse("`end_value`", keys.end_value.as_ref())?;
-        if keys.lag > 0.0 && *data_type == ColumnType::Text {
-            return Err(Error::input(format!(
-                "the cursor `{column}` is text, which cannot have a `lag`"
-            ))
-            .with_hint("give the column a `data_type`, such as \"date\""));
-        }
-        let mark = parse("the stored cursor", stored.map(|cursor| &cursor.value))?;
-        let is_resumed = mark.is_some() && keys.lag == 0.0;
-        let start = match (mark, initial) {
-            (mark, _) if is_resumed => mark,
-            (mark, initial) => match (mark.and_then(|mark| mark.lowered(keys.lag)), initial) {
-                (Some(lowered), Some(initial)) if lowered.compare(&initial) == Some(Less) => {
-                    Some(initial)
-                }
-                (lowered, initial) => lowered.or(initial),
-            },
-        };
-        Ok(Self { start, is_resumed, end })
     }
 }
 
@@ -191,6 +182,7 @@ impl Peak {
 
     pub fn absorb(&mut self, other: Self) -> Result<()> {
         self.scopes.absorb(other.scopes);
+        self.recent.absorb(other.recent);
         if let (Some(point), Some(data_type)) = (other.point, other.data_type) {
             self.add(point, &data_type, &other.ties)
                 .ok_or_else(|| Error::input("the cursor has values of two types"))?;
@@ -198,12 +190,41 @@ impl Peak {
         Ok(())
     }
 
-    /// The cursor after this run. It never moves back.
+    /// The cursor after this run, if that differs from the stored one.
     pub fn into_cursor(
-        self,
-        keys: &Incremental,
-        stored: Option<&Cursor>,
+        mut self,
+        task: &Task,
+        family: &Family,
+        notes: &mut Vec<String>,
     ) -> Result<Option<Cursor>> {
+        let (resource, recent) = (task.resource, std::mem::take(&mut self.recent));
+        let Some(keys) = &resource.incremental else { return Ok(None) };
+        let moved = self.moved(keys, task.cursor)?;
+        if !(keys.looks_back() && recent.has_news) {
+            return Ok(moved);
+        }
+        let Some(cursor) = moved.or(task.cursor.cloned()) else { return Ok(None) };
+        let mut columns = window_key(keys, &resource.write);
+        if columns.is_empty() {
+            let all = family
+                .find_table(&resource.table)
+                .into_iter()
+                .flat_map(|root| family.columns_of(root));
+            columns.extend(all.map(|column| column.name).filter(|name| !resource.reserves(name)));
+        }
+        let (cursor, is_cut) = recent.close(task, keys, cursor, columns)?;
+        notes.extend(is_cut.then(|| {
+            format!(
+                "{}: the next run looks for late commits only among the newest {} rows",
+                resource.table,
+                window::MAX_ROWS
+            )
+        }));
+        Ok(Some(cursor))
+    }
+
+    /// It never moves back.
+    fn moved(self, keys: &Incremental, stored: Option<&Cursor>) -> Result<Option<Cursor>> {
         let (Some(point), Some(data_type), None) = (self.point, self.data_type, &keys.end_value)
         else {
             return Ok(None);
@@ -223,8 +244,7 @@ impl Peak {
             ties.sort_unstable();
             ties.dedup();
             if ties.len() > MAX_TIES {
-                return Err(Error::input(format!("more than {MAX_TIES} records share the greatest `{}`", keys.cursor_path))
-                    .with_hint("if no later record can have that value, set range_start = \"open\"; otherwise use a finer cursor"));
+                return Err(too_many_ties(keys));
             }
         }
         Ok(Some(Cursor {
@@ -232,8 +252,24 @@ impl Peak {
             value: point.to_text(),
             ties,
             inherited,
+            window: None,
         }))
     }
+}
+
+pub fn too_many_ties(keys: &Incremental) -> Error {
+    Error::input(format!("more than {MAX_TIES} records share the greatest `{}`", keys.cursor_path))
+        .with_hint("if no later record can have that value, set range_start = \"open\"; otherwise use a finer cursor")
+}
+
+fn known_rows<'a>(cursor: &'a Cursor, keys: &Incremental) -> Option<&'a KnownRows> {
+    cursor.window_for(keys).map(|window| &window.loaded).or(cursor.inherited.as_ref())
+}
+
+/// An append must not take a row again that has changed since; a merge should.
+fn window_key(keys: &Incremental, write: &WriteRules) -> Vec<String> {
+    let is_keyed = write.disposition == WriteDisposition::Append && !write.primary_key.is_empty();
+    write.primary_key.iter().chain([&keys.cursor_path]).filter(|_| is_keyed).cloned().collect()
 }
 
 impl<'a> Rows<'a> {
@@ -243,16 +279,31 @@ impl<'a> Rows<'a> {
             true => self.cursor_in(gate.slot.id, row.index, ""),
             false => self.cursor_below(row.table, row.index, &gate.slot.name),
         };
-        let is_among = |ties: &InheritedTies| {
-            let ids =
-                ties.columns.iter().filter_map(|name| self.family.find_column(row.table, name));
-            let sum =
-                ids.filter_map(|id| self.cell_digest(id, row.index)).fold(0, u64::wrapping_add);
-            ties.digests.binary_search(&sum).is_ok()
+        let recent = gate.keys.looks_back().then(|| match &mut gate.key[..] {
+            [] => self.digest_of_cells(row),
+            key => self.digest_of(key, row),
+        });
+        let (known, mut known_by) = (
+            gate.stored.and_then(|cursor| known_rows(cursor, gate.keys)),
+            std::mem::take(&mut gate.known_by),
+        );
+        let is_known = || {
+            known.is_some_and(|known| {
+                known.digests.binary_search(&self.digest_of(&mut known_by, row)).is_ok()
+            })
         };
-        let is_admitted = gate.admits(found, digest, is_among)?;
+        let is_admitted = gate.admits(found, Digests { tie: digest, recent }, is_known);
+        gate.known_by = known_by;
+        let is_admitted = is_admitted?;
         gate.peak.scopes.add(self, row, is_admitted);
         Ok(is_admitted)
+    }
+
+    fn digest_of(&self, columns: &mut [Slot], row: &Row) -> u64 {
+        let of_cell = |slot: &mut Slot| {
+            self.find(row.table, slot).then(|| self.cell_digest(slot.id, row.index))?
+        };
+        columns.iter_mut().filter_map(of_cell).fold(0, u64::wrapping_add)
     }
 
     fn cursor_below(&self, table: usize, row: usize, path: &str) -> Found<'_> {
@@ -284,7 +335,7 @@ impl<'a> Rows<'a> {
 }
 
 /// `arrays` has one for each column.
-pub fn inherited_ties(columns: &[Column], arrays: &[ArrayRef]) -> Result<InheritedTies> {
+pub fn inherited_ties(columns: &[Column], arrays: &[ArrayRef]) -> Result<KnownRows> {
     let mut digests = vec![0u64; arrays.first().map_or(0, |array| array.len())];
     for (column, array) in columns.iter().zip(arrays) {
         let (mut cells, seed) =
@@ -295,10 +346,7 @@ pub fn inherited_ties(columns: &[Column], arrays: &[ArrayRef]) -> Result<Inherit
         }
     }
     digests.sort_unstable();
-    Ok(InheritedTies {
-        columns: columns.iter().map(|column| column.name.clone()).collect(),
-        digests,
-    })
+    Ok(KnownRows { columns: columns.iter().map(|column| column.name.clone()).collect(), digests })
 }
 
 fn inside(json: &serde_json::Value, path: &str, naming: Naming) -> Option<String> {

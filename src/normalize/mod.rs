@@ -18,19 +18,20 @@ mod rules;
 mod scope;
 mod tables;
 mod turns;
+mod window;
 mod worker;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use foldhash::HashSet;
+use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 
 use crate::error::{Error, Result};
-use crate::format::{Chunks, Digest, Input};
+use crate::format::{Body, Chunks, Digest, Input};
 use crate::job::{Resource, WriteRules};
 use crate::package::{Cursor, Package, TableLoad};
 use crate::progress::Progress;
@@ -41,6 +42,9 @@ pub use cursor::inherited_ties;
 pub use rejects::{Reject, RejectFile};
 use turns::{Ending, Turns};
 use worker::{Tally, Worker, Written};
+
+/// For input whose size is not known. Each thread that gets a batch writes its own files.
+const STREAM_THREADS: usize = 8;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Tuning {
@@ -71,6 +75,8 @@ pub struct Task<'a> {
     pub package: &'a Package,
     /// Where an incremental resource starts.
     pub cursor: Option<&'a Cursor>,
+    /// Those of the source, which may yet commit rows behind the cursor.
+    pub open_transactions: &'a [String],
     /// Each table's files go into a folder of its name in here. Without it, none are written.
     pub folder: Option<&'a Path>,
     /// The inputs are a package's own files, so their names and ids stay as they are.
@@ -90,6 +96,8 @@ pub struct Normalized {
     pub notes: Vec<String>,
     pub left_out: LeftOut,
     pub rejects: Vec<TempPath>,
+    /// Where the records start that the cursor has skipped, if other resources depend on them.
+    pub skipped: RoaringTreemap,
 }
 
 /// What was read and is in no table of the resource.
@@ -112,13 +120,15 @@ pub fn normalize(task: &Task) -> Result<Normalized> {
     let Task { resource, inputs, tuning, progress, .. } = task;
     let context = Context::new(task);
     let total: u64 = inputs.iter().map(|input| input.size.saturating_sub(input.loaded)).sum();
-    let threads = tuning.threads.min((total / tuning.bytes_per_thread) as usize).max(1);
+    let is_streamed = inputs.iter().any(|input| matches!(input.body, Body::Batches(_)));
+    let busy =
+        if is_streamed { STREAM_THREADS } else { (total / tuning.bytes_per_thread) as usize };
+    let threads = tuning.threads.min(busy).max(1);
     let mut start = Family::of_stored(task.stored, resource.naming);
     // Starting again is cheap early on. Later it is cheaper to read on and learn every type first.
     let mut spare_bytes = total / 8;
     loop {
-        progress.total_bytes.store(total, Ordering::Relaxed);
-        progress.done_bytes.store(0, Ordering::Relaxed);
+        progress.count_anew(total);
         let chunks = Chunks::new(inputs, resource, tuning.chunk_bytes);
         let turns = Turns::new(chunks, Arc::new(start.clone()), spare_bytes);
         let tallies = std::thread::scope(|scope| {
@@ -176,9 +186,10 @@ fn gather(task: &Task, family: &Family, tallies: Vec<Tally>, chunks: Chunks) -> 
     let resource = task.resource;
     let mut written = vec![Written::default(); family.tables().len()];
     let (mut left_out, mut rejects, mut peak) = (LeftOut::default(), Vec::new(), Peak::default());
-    let mut origins = BTreeSet::new();
+    let (mut origins, mut skipped) = (BTreeSet::new(), RoaringTreemap::new());
     for tally in tallies {
         origins.extend(tally.origins);
+        skipped |= tally.skipped;
         for (sum, own) in written.iter_mut().zip(tally.tables) {
             sum.files.extend(own.files);
             sum.runs.extend(own.runs);
@@ -207,16 +218,22 @@ fn gather(task: &Task, family: &Family, tallies: Vec<Tally>, chunks: Chunks) -> 
     }
     // A child's name starts with its parent's.
     tables.sort_by(|a, b| b.0.name.cmp(&a.0.name));
-    let cursor = resource
-        .incremental
-        .as_ref()
-        .map_or(Ok(None), |keys| peak.into_cursor(keys, task.cursor))?;
+    let mut notes = chunks.notes();
+    let cursor = peak.into_cursor(task, family, &mut notes)?;
     let mut write = resource.write.clone();
     let root = family.find_table(&resource.table);
     write.respell(|name| Some(family.column(family.find_column(root?, name)?).name.clone()));
-    let mut notes = chunks.notes();
     notes.extend(root.iter().flat_map(|&root| doubts(resource, &family.tables()[root], family)));
-    Ok(Normalized { tables, write, cursor, notes, digests: chunks.digests, left_out, rejects })
+    Ok(Normalized {
+        tables,
+        write,
+        cursor,
+        notes,
+        digests: chunks.digests,
+        left_out,
+        rejects,
+        skipped,
+    })
 }
 
 /// What a job may not mean as it is written.

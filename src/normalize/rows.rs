@@ -102,6 +102,8 @@ pub struct Rows<'a> {
     /// Tables and columns, each with a path in the source that has led to it.
     pub origins: BTreeSet<[String; 3]>,
     pub skipped_by_cursor: u64,
+    /// Where each of those starts.
+    pub skipped_at: Vec<usize>,
     pub gate: Option<Box<Gate<'a>>>,
     /// The rows depend on what earlier chunks may still add to the schema.
     pub needs_turn: bool,
@@ -133,7 +135,11 @@ impl<'a> Rows<'a> {
             rejects,
             origins: BTreeSet::new(),
             skipped_by_cursor: 0,
-            gate: resource.incremental.as_ref().map(|keys| Box::new(Gate::new(keys, cursor))),
+            skipped_at: Vec::new(),
+            gate: resource
+                .incremental
+                .as_ref()
+                .map(|keys| Box::new(Gate::new(keys, cursor, &resource.write))),
             needs_turn: false,
             epoch: 1,
             scratch,
@@ -165,6 +171,7 @@ impl<'a> Rows<'a> {
         }
         (self.rejects, self.skipped_by_cursor, self.needs_turn, self.breach, self.unwanted_since) =
             Default::default();
+        self.skipped_at.clear();
         self.gate.iter_mut().for_each(|gate| gate.peak = Default::default());
     }
 
@@ -308,6 +315,14 @@ impl<'a> Rows<'a> {
     /// The same for the same values, whatever their order and whichever columns the table has.
     /// Seals keep these, so the function is part of their format.
     fn digest(&self, row: &Row) -> u64 {
+        let sum = self.digest_below.wrapping_add(self.digest_of_cells(row));
+        hash(
+            &(u128::from(sum) << 64 | row.position as u128).to_le_bytes(),
+            self.family.tables()[row.table].seed,
+        )
+    }
+
+    pub(super) fn digest_of_cells(&self, row: &Row) -> u64 {
         let (table, Links { root, stamps, child, root_id }) =
             (&self.family.tables()[row.table], &self.tables[row.table].links);
         let is_link = |id: &ColumnId| {
@@ -317,13 +332,12 @@ impl<'a> Rows<'a> {
                 || *root_id == Some(*id)
         };
         let of_cell = |&id: &ColumnId| self.cell_digest(id, row.index);
-        let sum = table
+        table
             .columns
             .iter()
             .filter(|id| !is_link(id))
             .filter_map(of_cell)
-            .fold(self.digest_below, u64::wrapping_add);
-        hash(&(u128::from(sum) << 64 | row.position as u128).to_le_bytes(), table.seed)
+            .fold(0, u64::wrapping_add)
     }
 
     pub(super) fn cell_digest(&self, id: ColumnId, row: usize) -> Option<u64> {

@@ -4,6 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use arrow::array::RecordBatch;
+use roaring::RoaringTreemap;
+
 use super::arrow::ArrowWalker;
 use super::csv::CsvWalker;
 use super::cursor::Peak;
@@ -27,6 +30,7 @@ pub struct Tally {
     pub left_out: LeftOut,
     pub rejects: RejectFile,
     pub peak: Peak,
+    pub skipped: RoaringTreemap,
     pub origins: BTreeSet<[String; 3]>,
 }
 
@@ -86,6 +90,7 @@ impl<'t, 'a> Worker<'t, 'a> {
                     csv.rows(rows, as_decoded(text, task.resource)?, header)
                 }),
                 Records::RowGroup(group) => self.row_group(&chunk, group).map(Some),
+                Records::Batch(batch) => self.batch(&chunk, batch),
             }?;
             task.progress.done_bytes.fetch_add(chunk.records.size(), Ordering::Relaxed);
             self.turns.finish(number, chunk.records.size());
@@ -96,6 +101,16 @@ impl<'t, 'a> Worker<'t, 'a> {
             }
         }
         Ok(())
+    }
+
+    fn batch(&mut self, chunk: &Chunk, batch: &RecordBatch) -> Result<Option<()>> {
+        match ArrowWalker::new(&self.rows, batch.schema_ref()) {
+            _ if batch.num_rows() == 0 => Ok(None),
+            Ok(mut walker) => self.step(chunk, 0, |rows| walker.batch(rows, batch)),
+            Err(error) => self
+                .fail_in_turn(error.at(&self.rows.context.task.inputs[chunk.input].name))
+                .map(Some),
+        }
     }
 
     fn row_group(&mut self, chunk: &Chunk, group: &RowGroup) -> Result<()> {
@@ -193,6 +208,11 @@ impl<'t, 'a> Worker<'t, 'a> {
             }
             if self.turns.is_sound() {
                 self.keep_rejects(chunk, skipped)?;
+                if task.resource.keys().has_dependents {
+                    self.tally
+                        .skipped
+                        .extend(self.rows.skipped_at.iter().map(|&at| chunk.offset + at as u64));
+                }
                 self.write()?;
             }
             return Ok(Some(parsed));
@@ -232,6 +252,7 @@ impl<'t, 'a> Worker<'t, 'a> {
         self.tally.left_out.skipped_by_cursor += self.rows.skipped_by_cursor;
         if let Some(gate) = &mut self.rows.gate {
             self.tally.peak.absorb(std::mem::take(&mut gate.peak))?;
+            self.tally.peak.recent.trim_if_due(self.rows.context.task);
         }
         for (id, table) in family.real_tables() {
             let count = self.rows.count(id);

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod cells;
+mod cursor;
 mod dictionary;
 mod encoder;
 mod file;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use arrays::to_json;
 pub use cells::Cells;
+pub use cursor::{Cursor, KnownRows, Limits, Window};
 pub use stats::{Bounds, FileStats};
 pub use writer::{Layout, Source, TableWriter, can_copy};
 
@@ -77,9 +79,13 @@ pub struct ResourceLoad {
     pub starts_over: bool,
     pub ledger_name: String,
     pub ledger: LedgerChanges,
+    /// And the source's state.
     pub forgets_cursor: bool,
     /// Set if the package moves it.
     pub cursor: Option<Cursor>,
+    /// What the source keeps between runs. Set if the package changes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<serde_json::Value>,
     /// In the order of their commits: children before their parents.
     pub tables: Vec<TableLoad>,
 }
@@ -95,26 +101,6 @@ pub struct TableLoad {
     /// order. Only where duplicates are reduced.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub source_order: Vec<(u64, u64)>,
-}
-
-/// How far an incremental resource has got.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Cursor {
-    pub column: String,
-    pub value: String,
-    /// The sorted digests of the records that were loaded at that value. None stands for all.
-    pub ties: Option<Vec<u64>>,
-    /// The rows that dlt loaded at that value.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub inherited: Option<InheritedTies>,
-}
-
-/// Stored rows, each known by a digest of some of its columns.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct InheritedTies {
-    pub columns: Vec<String>,
-    /// Sorted.
-    pub digests: Vec<u64>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -201,6 +187,11 @@ impl ResourceLoad {
         let (name, glob, write) =
             (resource.table.clone(), resource.glob.clone(), resource.write.clone());
         Self { name, glob, write, ledger_name: resource.ledger_name(), ..Self::default() }
+    }
+
+    /// Whether it changes a table, or where the resource goes on.
+    pub fn is_news(&self) -> bool {
+        !self.tables.is_empty() || self.cursor.is_some() || self.state.is_some() || self.starts_over
     }
 
     pub fn emptied(&self) -> Self {

@@ -24,10 +24,8 @@ impl Run<'_> {
 
     fn dropped(&self, table: &str, resource: &str) -> Error {
         let command = match self.job.source {
-            SourceConfig::Folder(_) => {
-                format!("`freshet run {} --full-refresh {resource}`", self.job.name)
-            }
-            _ => "--full-refresh".to_owned(),
+            SourceConfig::Files(_) | SourceConfig::Piped(_) => "--full-refresh".to_owned(),
+            _ => format!("`freshet run {} --full-refresh {resource}`", self.job.name),
         };
         Error::system(format!(
             "the table `{table}` has been dropped or swapped, and lacks rows that were loaded into it"

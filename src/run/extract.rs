@@ -1,19 +1,22 @@
 //! Reads each resource's new input into a staged package.
 
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::Ordering;
+
 use chrono::Utc;
 use tempfile::TempPath;
 
 use super::checks::check_columns;
-use super::takeover::Takeover;
-use super::{Cause, CursorReport, Interval, ResourceReport, Run, Stage, TableReport};
+use super::fetch::{Planned, keeps_state};
+use super::{CursorReport, Interval, ResourceReport, Run, Stage, TableReport};
 use crate::destination::{Destination, StoredTable};
 use crate::error::{Error, Kind, Result};
 use crate::format::Input;
 use crate::job::{Job, OnBadFile, Resource, WriteRules};
 use crate::normalize::{Normalized, Reject, RejectFile, Task, normalize};
-use crate::package::{Cursor, Package, ResourceLoad, TableLoad};
+use crate::package::{Package, ResourceLoad, TableLoad};
 use crate::schema::is_within;
-use crate::source::{Plan, PlanOptions};
+use crate::source::{FileRecord, Plan};
 
 /// A resource's tables in the destination, and the names under it that are other root tables.
 pub fn stored_family(
@@ -48,78 +51,68 @@ pub fn stored_family(
 impl<'a> Run<'a> {
     /// Fills the package, and says whether there is anything to seal.
     pub(super) fn extract(&mut self, package: &mut Package) -> Result<bool> {
-        let mut plans = Vec::new();
-        for resource in &self.job.resources {
-            let planned = self.step(Stage::Fetch, Some(&resource.table), |run| {
-                run.plan(resource.clone(), package)
-            })?;
-            self.report.add_inputs(&resource.table, planned.0.datasets().to_vec());
-            plans.push(planned);
+        let (job, mut ahead) = (self.job, VecDeque::new());
+        // All files are judged at one moment. Other sources are asked when a resource's turn comes.
+        for resource in job.resources.iter().filter(|_| job.source.has_files()) {
+            ahead.push_back(self.plan(resource, None, package)?);
         }
-        self.report.set_waiting(plans.iter().filter_map(|(plan, ..)| plan.waiting()));
-        if plans.iter().any(|(plan, ..)| plan.is_due()) {
-            self.announce();
-        }
+        self.report.set_waiting(ahead.iter().filter_map(|planned| planned.plan.waiting()));
         self.report.resources.clear();
-        let mut asides = Asides::default();
-        for (plan, resource, takeover) in &mut plans {
-            asides.notes.extend_from_slice(plan.notes());
-            package.resources.push(match plan.is_due() {
-                true => self.step(Stage::Extract, Some(&resource.table), |run| {
-                    run.read(resource, plan.as_mut(), takeover, package, &mut asides)
-                })?,
-                false => ResourceLoad {
-                    ledger: plan.ledger_changes(Vec::new()),
-                    ..ResourceLoad::of(resource)
-                },
-            });
+        let (mut asides, mut parents, mut has_news) = (Asides::default(), BTreeMap::new(), false);
+        for resource in &job.resources {
+            let parent = resource.parent().and_then(|name| parents.get(name));
+            let mut planned =
+                ahead.pop_front().map_or_else(|| self.plan(resource, parent, package), Ok)?;
+            asides.notes.extend(planned.plan.notes().iter().map(|note| job.secrets.hide(note)));
+            let load = self.load_of(&mut planned, package, &mut asides)?;
+            has_news |= load.is_news()
+                || planned.plan.has_decisions()
+                || planned.plan.is_due() && job.source.has_files();
+            package.resources.push(load);
+            parents.extend(resource.keys().has_dependents.then_some((resource.name(), planned)));
         }
         self.report.add_notes(asides.notes);
         if !asides.rejects.is_empty() {
+            has_news = true;
             package
                 .resources
                 .push(self.load_of_rejects(asides.rejects.iter().map(AsRef::as_ref), package)?);
         }
-        Ok(plans.iter().any(|(plan, ..)| plan.is_due() || plan.has_decisions()) || {
-            for resource in package.resources.iter().filter(|_| !self.options.dry_run) {
-                self.pipeline.update_ledger(&resource.ledger_name, &resource.ledger)?;
-            }
-            false
-        })
+        for resource in package.resources.iter().filter(|_| !has_news && !self.options.dry_run) {
+            self.pipeline.update_ledger(&resource.ledger_name, &resource.ledger)?;
+        }
+        Ok(has_news)
     }
 
-    fn plan(
-        &self,
-        mut resource: Resource,
+    fn load_of(
+        &mut self,
+        planned: &mut Planned,
         package: &Package,
-    ) -> Result<(Box<dyn Plan>, Resource, Takeover)> {
-        let mut ledger = resource.ledger_name();
-        if self.refreshes(&resource) {
-            self.check_not_shared(&resource)?;
-            (resource.write.starts_empty, ledger) = (true, String::new());
-        } else if !resource.write.replaces_all() {
-            self.check_not_dropped(&resource.table)?;
+        asides: &mut Asides,
+    ) -> Result<ResourceLoad> {
+        let (name, secrets) = (planned.resource.table.clone(), &self.job.secrets);
+        let mut load = if planned.plan.is_due() {
+            self.announce();
+            self.step(Stage::Extract, Some(&name), |run| {
+                run.read(planned, package, asides).map_err(|error| secrets.hide_in(error))
+            })?
+        } else {
+            ResourceLoad {
+                ledger: planned.plan.ledger_changes(Vec::new()),
+                ..ResourceLoad::of(&planned.resource)
+            }
+        };
+        if let Some(state) = planned.plan.state().filter(|_| keeps_state(&planned.resource)) {
+            let is_new =
+                load.starts_over || self.pipeline.source_state(&name)?.as_ref() != Some(state);
+            load.state = is_new.then(|| state.clone());
         }
-        let takeover = self.takeover(&resource, package)?;
-        resource.write.takes_over = takeover.is_some();
-        let (takeover, noticed) = (takeover.unwrap_or_default(), self.options.noticed.as_ref());
-        let cursor = || {
-            let root = Vec::from_iter(self.destination.table(&resource.table, &self.job.name)?);
-            Ok(self.cursor(&resource, &root, &takeover, package)?.0)
-        };
-        let options = PlanOptions {
-            cursor: &cursor,
-            spool: &self.state.downloads_folder(&self.job.name),
-            settle: self.options.settle,
-            only_if_changed: self.options.cause == Cause::Watch,
-            inherited: takeover.files,
-            noticed,
-            is_narrow: !takeover.is_news
-                && noticed.is_some_and(|noticed| noticed.only_since == Some(package.number - 1)),
-            progress: self.progress,
-        };
-        let plan = self.source.plan(&resource, &self.pipeline.ledger(&ledger), &options)?;
-        Ok((plan, resource, takeover))
+        if self.is_backfill(&planned.resource) && !load.tables.is_empty() {
+            load.ledger
+                .files
+                .push(FileRecord { name: load.ledger_name.clone(), ..FileRecord::default() });
+        }
+        Ok(load)
     }
 
     /// For a resource with no stored table and no cursor, and with no files written.
@@ -140,6 +133,7 @@ impl<'a> Run<'a> {
             stored: &[],
             other_roots: &[],
             cursor: None,
+            open_transactions: &[],
             folder: None,
             is_normalized: false,
             tuning,
@@ -149,9 +143,7 @@ impl<'a> Run<'a> {
 
     fn read(
         &mut self,
-        resource: &Resource,
-        plan: &mut dyn Plan,
-        takeover: &Takeover,
+        Planned { plan, resource, takeover, skipped, .. }: &mut Planned,
         package: &Package,
         asides: &mut Asides,
     ) -> Result<ResourceLoad> {
@@ -165,17 +157,19 @@ impl<'a> Run<'a> {
         let (cursor, is_from_table) = self.cursor(resource, &stored, takeover, package)?;
         let schemas: Vec<_> = stored.iter().map(|table| table.schema.clone()).collect();
         let folder = self.folder_of(package);
-        let folder = (!self.options.dry_run).then_some(folder.as_path());
+        let folder = (!self.options.dry_run && resource.is_selected()).then_some(folder.as_path());
+        let open_transactions = &plan.open_transactions().to_vec();
         let task = Task {
             stored: &schemas,
             other_roots: &other_roots,
             cursor: cursor.as_ref(),
+            open_transactions,
             folder,
             ..self.task(resource, &[], package)
         };
         let mut report =
             ResourceReport::new(&resource.table, plan.inputs(), Interval::since(started));
-        let mut normalized = read_good_inputs(&task, plan, asides, &mut report);
+        let mut normalized = read_good_inputs(&task, plan.as_mut(), asides, &mut report);
         report.time = Interval::since(started);
         if let Ok(normalized) = &mut normalized {
             report.cursor = normalized.cursor.as_ref().map(|moved| CursorReport {
@@ -184,12 +178,17 @@ impl<'a> Run<'a> {
                 to: moved.value.clone(),
             });
             report.left_out = normalized.left_out;
+            if report.file_count == 0 {
+                report.bytes = self.progress.done_bytes.load(Ordering::Relaxed);
+            }
+            *skipped = std::mem::take(&mut normalized.skipped);
             report.rows = normalized.tables.last().map_or(0, |(_, rows)| *rows);
             asides.notes.append(&mut normalized.notes);
             asides.rejects.append(&mut normalized.rejects);
         }
         self.report.resources.push(report);
-        let Normalized { tables, mut write, cursor: moved, digests, .. } = normalized?;
+        let Normalized { mut tables, mut write, cursor: moved, digests, .. } = normalized?;
+        tables.retain(|_| resource.is_selected());
         // A child table that had no rows in the run that took its family over is marked now.
         write.takes_over |= stored
             .iter()
@@ -242,59 +241,6 @@ impl<'a> Run<'a> {
             }
         }
         Ok(tables)
-    }
-
-    /// Where an incremental resource starts, and whether that is not in the state yet.
-    fn cursor(
-        &self,
-        resource: &Resource,
-        stored: &[StoredTable],
-        takeover: &Takeover,
-        package: &Package,
-    ) -> Result<(Option<Cursor>, bool)> {
-        let Some(keys) = resource.incremental.as_ref().filter(|keys| keys.end_value.is_none())
-        else {
-            return Ok((None, false));
-        };
-        if resource.write.starts_empty {
-            return Ok((None, false));
-        }
-        let root = stored.iter().find(|table| table.schema.name == resource.table);
-        let saved = self
-            .pipeline
-            .cursor(&resource.table)?
-            .filter(|cursor| cursor.column == keys.cursor_path)
-            .filter(|_| {
-                !(takeover.is_news && (takeover.cursor.is_some() || keys.start_from_table))
-            });
-        if saved.is_none() && takeover.cursor.is_some() {
-            return Ok((takeover.cursor.clone(), true));
-        }
-        let Some(root) = root.filter(|_| saved.is_none() && keys.start_from_table) else {
-            return Ok((saved, false));
-        };
-        let is_cursor = |name: &String| {
-            *name == keys.cursor_path
-                || !name.starts_with("__") && resource.naming.normalize(name) == keys.cursor_path
-        };
-        let column =
-            root.schema.columns.iter().find(|column| is_cursor(&column.name)).ok_or_else(|| {
-                Error::input(format!(
-                    "`start_from_table`: `{}` has no column `{}`",
-                    resource.table, keys.cursor_path
-                ))
-            })?;
-        let greatest =
-            self.destination.greatest(&resource.table, &column.name, &self.workshop(package))?;
-        Ok((
-            greatest.map(|value| Cursor {
-                column: keys.cursor_path.clone(),
-                value,
-                ties: None,
-                inherited: None,
-            }),
-            true,
-        ))
     }
 }
 

@@ -15,6 +15,7 @@ pub struct History(pub Vec<Package>);
 pub struct Knowledge {
     ledgers: BTreeMap<String, BTreeMap<String, FileRecord>>,
     cursors: BTreeMap<String, Cursor>,
+    states: BTreeMap<String, serde_json::Value>,
 }
 
 impl History {
@@ -86,7 +87,9 @@ impl Knowledge {
         }
         if load.starts_over || load.forgets_cursor {
             self.cursors.remove(&load.name);
+            self.states.remove(&load.name);
         }
+        self.states.extend(load.state.clone().map(|state| (load.name.clone(), state)));
         self.cursors.extend(load.cursor.clone().map(|cursor| (load.name.clone(), cursor)));
         let files = self.ledgers.entry(load.ledger_name.clone()).or_default();
         load.ledger.forgotten.iter().for_each(|name| drop(files.remove(name)));
@@ -106,7 +109,7 @@ impl Knowledge {
             LedgerChanges { files, forgotten: Vec::new() },
             self.cursors.get(&blank.name).cloned(),
         );
-        ResourceLoad { ledger, cursor, ..blank }
+        ResourceLoad { ledger, cursor, state: self.states.get(&blank.name).cloned(), ..blank }
     }
 
     /// What takes the state back to this from where `load` left it.

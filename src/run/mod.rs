@@ -7,6 +7,7 @@ mod attempts;
 mod checks;
 mod dispose;
 mod extract;
+mod fetch;
 mod history;
 mod load;
 mod packages;
@@ -51,7 +52,7 @@ use crate::progress::Progress;
 use crate::source::{self, Noticed, Source};
 use crate::state::{JobLock, Pipeline, State};
 
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct Options {
     pub cause: Cause,
     pub dry_run: bool,
@@ -68,13 +69,15 @@ pub struct Options {
     /// The jobs that `after_load` waits for, if they read the same files.
     pub all_jobs: Vec<Arc<Job>>,
     pub tuning: Tuning,
+    /// For a job whose source has type = "custom".
+    pub source: Option<Arc<dyn Source>>,
 }
 
 pub struct Run<'a> {
     job: &'a Job,
     options: &'a Options,
     progress: &'a Progress,
-    source: Box<dyn Source>,
+    source: Arc<dyn Source>,
     destination: Box<dyn Destination>,
     state: &'a State,
     pipeline: Pipeline<'a>,
@@ -147,20 +150,16 @@ fn with_run<T>(
     mut work: impl FnMut(&mut Run) -> Result<T>,
 ) -> (Option<State>, Result<T>) {
     let mut with_state = |state: &State, report: &mut Report| {
-        let (started, source) = (Utc::now(), source::open(job, state_folder));
+        let started = Utc::now();
+        let source = options.source.clone().unwrap_or_else(|| source::open(job, state_folder));
         let pipeline = state.pipeline(&job.name, &job.destination.dataset_location().url())?;
-        let connected = connect(job, &pipeline, options);
+        let connected = connect(job, source.as_ref(), &pipeline, options);
         report.add_step(Stage::Connect, None, started, connected.as_ref().err());
-        let job = connected
-            .as_ref()
-            .ok()
-            .and_then(|(_, renamed)| renamed.clone())
-            .map_or(Cow::Borrowed(job), Cow::Owned);
         report.source = source.url();
-        job.resources
-            .iter()
-            .for_each(|resource| report.add_inputs(&resource.table, source.datasets(resource)));
-        let ((destination, _), (stuck, follows_crash, upkeep_due)) =
+        for resource in &connected.as_ref().map_or(job, |(_, job)| job).resources {
+            report.add_inputs(&resource.table, source.datasets(resource));
+        }
+        let ((destination, job), (stuck, follows_crash, upkeep_due)) =
             (connected?, Default::default());
         let mut run = Run {
             job: &job,
@@ -198,17 +197,19 @@ fn with_run<T>(
     }
 }
 
-/// With the job under dlt's names, if the dataset is dlt's.
-fn connect(
-    job: &Job,
+/// Gives the job with all its resources, under dlt's names if the dataset is dlt's.
+fn connect<'a>(
+    job: &'a Job,
+    source: &dyn Source,
     pipeline: &Pipeline,
     options: &Options,
-) -> Result<(Box<dyn Destination>, Option<Job>)> {
-    let destination = destination::open(&job.destination)?;
-    look_ahead(destination.as_ref(), job, pipeline)?;
-    let renamed =
-        destination.is_from_dlt(!options.dry_run)?.then(|| job.with_dlt_naming()).transpose()?;
-    Ok((destination, renamed))
+) -> Result<(Box<dyn Destination>, Cow<'a, Job>)> {
+    let (destination, mut job) = (destination::open(&job.destination)?, source.expand(job)?);
+    look_ahead(destination.as_ref(), &job, pipeline)?;
+    if destination.is_from_dlt(!options.dry_run)? {
+        job = Cow::Owned(job.with_dlt_naming()?);
+    }
+    Ok((destination, job))
 }
 
 fn look_ahead(destination: &dyn Destination, job: &Job, pipeline: &Pipeline) -> Result<()> {
@@ -301,7 +302,10 @@ impl Run<'_> {
         });
         if !matches!(staged, Ok(Some(()))) {
             let _ = crate::storage::remove_folder(&self.folder_of(&package));
-            let outcome = "Nothing was loaded, and no file counts as read.";
+            let outcome = match self.job.source.has_files() {
+                true => "Nothing was loaded, and no file counts as read.",
+                false => "Nothing was loaded, and no cursor has moved.",
+            };
             return staged.map(drop).map_err(|error| error.with_outcome(outcome));
         }
         (self.report.package, self.report.load_id) =

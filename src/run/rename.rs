@@ -12,10 +12,13 @@ impl Run<'_> {
         if let Some(former) = self.options.adopt.as_ref().filter(|_| !self.options.dry_run) {
             return self.adopt(former).map(|()| true);
         }
-        if !matches!(self.job.source, SourceConfig::Folder(_)) {
+        if matches!(self.job.source, SourceConfig::Files(_) | SourceConfig::Piped(_)) {
             return Ok(false);
         }
-        let seals = self.destination.seals();
+        let (seals, what) = (
+            self.destination.seals(),
+            if self.job.source.has_files() { "files" } else { "records" },
+        );
         for other in seals.jobs()?.iter().filter(|other| **other != self.job.name) {
             let Some(package) =
                 seals.newest_load(other)?.filter(|package| package.source == self.source.url())
@@ -28,7 +31,7 @@ impl Run<'_> {
             let Some(resource) = self.job.resources.iter().find(is_twin) else { continue };
             if self.destination.table(&resource.table, other)?.is_some() {
                 return Err(Error::input(format!(
-                    "job `{other}` has loaded the same files into `{}`, so this job would load them a second time",
+                    "job `{other}` has loaded the same {what} into `{}`, so this job would load them a second time",
                     resource.table
                 ))
                 .with_hint(format!("if the job was renamed, run `freshet run {} --adopt {other}` once", self.job.name)));

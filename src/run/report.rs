@@ -165,7 +165,11 @@ impl Report {
             Some(error) if error.kind == Kind::Stopped => RunStatus::Stopped,
             Some(_) => RunStatus::Failed,
             None if is_dry => RunStatus::DryRun,
-            None if self.tables.is_empty() && self.resources.is_empty() => RunStatus::UpToDate,
+            None if self.tables.is_empty()
+                && self.resources.iter().all(|read| read.file_count == 0) =>
+            {
+                RunStatus::UpToDate
+            }
             None => RunStatus::Loaded,
         };
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Interval;
 use super::report::MAX_LISTED;
 use crate::destination::{Commit, StoredTable, Tally};
-use crate::format::Input;
+use crate::format::{Body, Input};
 use crate::job::{WriteDisposition, WriteRules};
 use crate::normalize::LeftOut;
 use crate::package::TableLoad;
@@ -80,12 +80,12 @@ pub struct ColumnReport {
 impl ResourceReport {
     pub(super) fn new(name: &str, inputs: &[Input], time: Interval) -> Self {
         let bytes = inputs.iter().map(|input| input.size.saturating_sub(input.loaded)).sum();
-        let files = inputs.iter().take(MAX_LISTED).map(|input| input.name.clone()).collect();
+        let files = || inputs.iter().filter(|input| matches!(input.body, Body::File));
         Self {
             name: name.to_owned(),
-            file_count: inputs.len(),
+            file_count: files().count(),
             bytes,
-            files,
+            files: files().take(MAX_LISTED).map(|input| input.name.clone()).collect(),
             rows: 0,
             cursor: None,
             left_out: LeftOut::default(),

@@ -14,6 +14,9 @@ pub struct ResourceState {
     pub cursor_column: Option<String>,
     pub cursor: Option<String>,
     pub files: Vec<String>,
+    /// What the source keeps between runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<serde_json::Value>,
 }
 
 #[derive(Debug, Default)]
@@ -35,7 +38,14 @@ impl Run<'_> {
                 .map(|cursor| (cursor.column, cursor.value))
                 .unzip();
             let files = self.pipeline.ledger(&resource.ledger_name()).names()?;
-            Ok(ResourceState { resource: resource.table.clone(), cursor_column, cursor, files })
+            let state = self.pipeline.source_state(&resource.table)?;
+            Ok(ResourceState {
+                resource: resource.table.clone(),
+                cursor_column,
+                cursor,
+                files,
+                state,
+            })
         };
         self.job.resources.iter().map(describe).collect()
     }
@@ -129,7 +139,7 @@ impl Run<'_> {
                 column: keys.cursor_path.clone(),
                 value,
                 ties: Some(Vec::new()),
-                inherited: None,
+                ..Cursor::default()
             });
         }
         self.say("forget", "Forgot", what);

@@ -9,8 +9,10 @@ use crate::words::{count, time};
 
 impl Report {
     pub fn summary(&self) -> String {
-        let files =
-            count(self.resources.iter().map(|resource| resource.file_count as u64).sum(), "file");
+        let files = match self.resources.iter().map(|resource| resource.file_count as u64).sum() {
+            0 if !self.resources.is_empty() => "the source".to_owned(),
+            files => count(files, "file"),
+        };
         let bytes = DecimalBytes(self.resources.iter().map(|resource| resource.bytes).sum());
         let (rows, tables) = (count(self.rows(), "row"), count(self.tables.len() as u64, "table"));
         match (self.status, &self.error) {

@@ -61,7 +61,7 @@ impl Run<'_> {
         let cursor = self.dlt_cursor(resource, &root, &dlt, package)?;
         let is_keyless = resource.write.primary_key.is_empty() && dlt.primary_key.is_empty();
         let files = match (&dlt.newest_file, &cursor) {
-            _ if !is_news || resource.write.is_snapshot() => None,
+            _ if !is_news || !self.job.source.has_files() || resource.write.is_snapshot() => None,
             (Some((time, ties)), _) if !dlt.is_shared => {
                 let until = chrono::DateTime::parse_from_rfc3339(time)?.timestamp_micros();
                 Some(Inherited::Loaded { until, ties: *ties })
@@ -97,7 +97,7 @@ impl Run<'_> {
             column: column.name.clone(),
             value: value.clone(),
             ties: Some(Vec::new()),
-            inherited: None,
+            ..Cursor::default()
         };
         // Other ways to write can take a record twice.
         if resource.write.disposition != WriteDisposition::Append {

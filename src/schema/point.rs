@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use super::time::MICROS_PER_SECOND;
+use super::time::{MICROS_PER_SECOND, SECONDS};
 use super::{ColumnType, Stored, Value};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -76,6 +76,40 @@ impl<'a> Point<'a> {
                 Point::Time(micros.saturating_sub((lag * MICROS_PER_SECOND as f64) as i64))
             }
             Self::Text(_) => return None,
+        })
+    }
+
+    /// Its place among the values of its type, if those can be counted.
+    #[inline]
+    pub fn rank(&self) -> Option<i128> {
+        match *self {
+            Self::Exact(unscaled, _) => Some(unscaled),
+            Self::Date(days) => Some(days.into()),
+            Self::Time(micros) => Some(micros.into()),
+            Self::Real(_) | Self::Text(_) => None,
+        }
+    }
+
+    /// The rank of the least value of that type that is not below it.
+    pub fn rank_above(&self, data_type: &ColumnType) -> Option<i128> {
+        match (self, Self::of_rank(0, data_type)?) {
+            (Self::Real(real), Point::Exact(_, scale)) => {
+                Some((real * 10f64.powi(scale.into())).ceil() as i128)
+            }
+            _ => self.rank(),
+        }
+    }
+
+    pub fn of_rank(rank: i128, data_type: &ColumnType) -> Option<Point<'static>> {
+        use ColumnType::*;
+        Some(match data_type {
+            Byte | Short | Int | Bigint => Point::Exact(rank.max(i64::MIN.into()), 0),
+            &Decimal { scale, .. } => Point::Exact(rank, scale),
+            Date => Point::Date(rank.max((SECONDS.start / 86_400).into()).try_into().ok()?),
+            Timestamp => {
+                Point::Time(rank.max((SECONDS.start * MICROS_PER_SECOND).into()).try_into().ok()?)
+            }
+            _ => return None,
         })
     }
 

@@ -7,7 +7,7 @@ use super::{Plan, PlanOptions, Source};
 use crate::error::{Error, Result};
 use crate::job::Resource;
 use crate::lineage::Dataset;
-use crate::state::{Ledger, RELATIONS, Relation, State};
+use crate::state::{RELATIONS, Relation, State};
 
 pub struct Lineage {
     pub state: PathBuf,
@@ -33,18 +33,15 @@ impl Source for Lineage {
         relation_of(resource).map(|relation| format!("{} columns", relation.columns().count()))
     }
 
-    fn plan(
-        &self,
-        resource: &Resource,
-        _: &Ledger,
-        options: &PlanOptions,
-    ) -> Result<Box<dyn Plan>> {
-        let since = (options.cursor)()?
+    fn plan(&self, resource: &Resource, options: &PlanOptions) -> Result<Box<dyn Plan>> {
+        let since = options
+            .stored
+            .cursor
             .and_then(|cursor| chrono::DateTime::parse_from_rfc3339(&cursor.value).ok());
-        let mut spool = Spool::create(options.spool, &resource.table, resource)?;
+        let mut spool = Spool::create(resource, options)?;
         let since = since.map_or(0, |since| since.timestamp_micros() + 1);
         State::open(&self.state)?
             .read_relation(relation_of(resource)?, since, |record| spool.add(record))?;
-        spool.finish()
+        Ok(Box::new(spool.finish()?))
     }
 }

@@ -1,50 +1,61 @@
 //! Sources say what there is to read. The normaliser does the reading.
 
-mod changes;
-mod disposal;
+mod command;
+mod delta;
 mod filesystem;
-mod gate;
-mod inherited;
 mod lineage;
-mod listing;
-mod plan;
-mod remote;
+mod rest;
 mod spool;
-mod writers;
+mod sql;
+mod stored;
 
+use std::borrow::Cow;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-pub use crate::state::{FileRecord, LedgerChanges, Stamp};
-pub use gate::{Noticed, Sign, Waiting};
-pub use inherited::Inherited;
-pub use listing::is_input;
+use roaring::RoaringTreemap;
+use serde_json::Value;
 
-use crate::error::Result;
+pub use crate::state::{FileRecord, LedgerChanges, Stamp};
+pub use filesystem::{Inherited, Noticed, Sign, Waiting, is_input};
+pub use spool::{Fetched, Spool};
+pub use stored::Stored;
+
+use crate::error::{Error, Result};
 use crate::format::{Digest, Input};
 use crate::job::{Job, Resource, SourceConfig};
 use crate::lineage::Dataset;
-use crate::package::Cursor;
 use crate::progress::Progress;
 use crate::state::Ledger;
 
-pub trait Source {
+/// `examples/custom_source.rs` implements one.
+pub trait Source: Send + Sync {
     /// Names the source in seals and reports. It never holds a secret.
     fn url(&self) -> String;
 
+    /// Works out what a run must read. It changes nothing, and may be called any number of times.
+    fn plan(&self, resource: &Resource, options: &PlanOptions) -> Result<Box<dyn Plan>>;
+
     /// What the resource reads, for lineage.
-    fn datasets(&self, resource: &Resource) -> Vec<Dataset>;
+    fn datasets(&self, resource: &Resource) -> Vec<Dataset> {
+        vec![Dataset { namespace: self.url(), name: resource.name().to_owned() }]
+    }
 
     /// Tries the connection, and says in a few words what the resource would find.
-    fn check(&self, resource: &Resource) -> Result<String>;
+    fn check(&self, _: &Resource) -> Result<String> {
+        Ok("the source is not checked".to_owned())
+    }
 
-    /// Works out what a run must read. It changes nothing, and may be called any number of times.
-    fn plan(
-        &self,
-        resource: &Resource,
-        ledger: &Ledger,
-        options: &PlanOptions,
-    ) -> Result<Box<dyn Plan>>;
+    /// The job with a resource for each thing that its patterns match.
+    fn expand<'a>(&self, job: &'a Job) -> Result<Cow<'a, Job>> {
+        Ok(Cow::Borrowed(job))
+    }
+
+    /// The resource with the keys and types that the source knows of.
+    fn describe(&self, resource: &Resource, _: &Progress) -> Result<Resource> {
+        Ok(resource.clone())
+    }
 
     /// Whether what the ledger calls `name` could still be read.
     fn still_has(&self, _name: &str) -> Result<bool> {
@@ -68,8 +79,9 @@ pub trait Source {
 
 #[derive(Clone, Copy)]
 pub struct PlanOptions<'a> {
-    /// How far an incremental resource has got.
-    pub cursor: &'a dyn Fn() -> Result<Option<Cursor>>,
+    pub ledger: &'a Ledger<'a>,
+    pub stored: Stored<'a>,
+    pub parent: Option<ParentRecords<'a>>,
     /// The job's folder for what is fetched.
     pub spool: &'a Path,
     /// How long a file must have been still, where nothing else says that it is complete.
@@ -81,6 +93,14 @@ pub struct PlanOptions<'a> {
     /// No file but the noticed ones can be new.
     pub is_narrow: bool,
     pub progress: &'a Progress,
+}
+
+/// What the resource's parent has fetched in this run.
+#[derive(Clone, Copy)]
+pub struct ParentRecords<'a> {
+    pub input: &'a Input,
+    /// Where those start that its cursor has skipped.
+    pub skipped: &'a RoaringTreemap,
 }
 
 pub trait Plan {
@@ -109,6 +129,16 @@ pub trait Plan {
         &[]
     }
 
+    /// What the source wants back in the next run, once these rows are loaded.
+    fn state(&self) -> Option<&Value> {
+        None
+    }
+
+    /// Those that may yet commit rows behind the cursor.
+    fn open_transactions(&self) -> &[String] {
+        &[]
+    }
+
     /// Fails with [`crate::error::Kind::Raced`] if an input changed while it was read.
     fn confirm(&self, _was_read: bool) -> Result<()> {
         Ok(())
@@ -123,13 +153,35 @@ pub trait Plan {
     }
 }
 
-pub fn open(job: &Job, state: &Path) -> Box<dyn Source> {
+/// It makes no connection yet.
+pub fn open(job: &Job, state: &Path) -> Arc<dyn Source> {
+    let secrets = || job.secrets.clone();
     match &job.source {
-        SourceConfig::Lineage => Box::new(lineage::Lineage { state: state.to_owned() }),
-        files => Box::new(filesystem::Filesystem {
+        SourceConfig::Rest(config, project) => {
+            Arc::new(rest::Api::new(config.clone(), project, secrets()))
+        }
+        SourceConfig::Database(config) => Arc::new(sql::Database::new(config.clone())),
+        SourceConfig::Delta(root) => Arc::new(delta::DeltaTables { root: root.clone() }),
+        SourceConfig::Command(config) => Arc::new(command::Program::new(config.clone(), secrets())),
+        SourceConfig::Lineage => Arc::new(lineage::Lineage { state: state.to_owned() }),
+        SourceConfig::Custom => Arc::new(Absent),
+        files => Arc::new(filesystem::Filesystem {
             config: files.clone(),
             own_folders: job.own_folders(state),
             dataset: job.destination.dataset_location(),
         }),
+    }
+}
+
+/// Stands in for a custom source, so that the commands that read nothing still work.
+struct Absent;
+
+impl Source for Absent {
+    fn url(&self) -> String {
+        "custom:".to_owned()
+    }
+
+    fn plan(&self, _: &Resource, _: &PlanOptions) -> Result<Box<dyn Plan>> {
+        Err(Error::usage("a `custom` source is run by the program that implements it"))
     }
 }

@@ -1,37 +1,60 @@
-//! A plan for records that a source has fetched. They lie in a file, since they may be read twice.
+//! What a source other than files has fetched: JSON records in a file, or a stream of batches.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::Plan;
-use crate::error::{At, Result};
-use crate::format::Input;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Plan, PlanOptions};
+use crate::error::{At, Error, Result};
+use crate::format::{Body, Input, Stream};
 use crate::job::{Format, Resource};
+use crate::lineage::Dataset;
 use crate::storage::remove_folder;
 
+/// Records lie in a file, since they may be read twice.
 pub struct Spool {
-    folder: PathBuf,
+    folder: TempDir,
     file: BufWriter<File>,
-    inputs: Vec<Input>,
+    input: Input,
+    /// The run stands for all that there is, so it is due even with no record.
+    is_snapshot: bool,
+    may_be_empty: bool,
+}
+
+/// A plan with one input.
+#[derive(Default)]
+pub struct Fetched {
+    /// Stored with the rows, and given to the next run as [`super::Stored::state`].
+    pub state: Option<Value>,
+    /// What was read, for lineage.
+    pub datasets: Vec<Dataset>,
+    pub notes: Vec<String>,
+    pub(super) open_transactions: Vec<String>,
+    input: Option<Input>,
     is_due: bool,
+    folder: Option<TempDir>,
 }
 
 impl Spool {
-    /// `name` is what messages call the records.
-    pub fn create(folder: &Path, name: &str, resource: &Resource) -> Result<Self> {
-        let folder = folder.join(&resource.table);
-        let path = folder.join("records.jsonl");
-        let file = std::fs::create_dir_all(&folder)
-            .and_then(|()| File::create(&path))
-            .at(folder.display())?;
-        let inputs = vec![Input::new(name.to_owned(), path, Format::Jsonl, 0)];
-        Ok(Self {
-            folder,
-            file: BufWriter::with_capacity(1 << 20, file),
-            inputs,
-            is_due: resource.write.is_snapshot(),
-        })
+    pub fn create(resource: &Resource, options: &PlanOptions) -> Result<Self> {
+        // A program that a killed run had started may still write to that run's folder.
+        let parent = options.spool.join(&resource.table);
+        remove_folder(&parent)?;
+        let folder = std::fs::create_dir_all(&parent)
+            .and_then(|()| tempfile::tempdir_in(&parent))
+            .at(parent.display())?;
+        let path = folder.path().join("records");
+        let file = BufWriter::with_capacity(256 << 10, File::create(&path).at(path.display())?);
+        let input = Input {
+            body: Body::Records,
+            ..Input::new(resource.table.clone(), path, Format::Jsonl, 0)
+        };
+        let is_snapshot = resource.write.is_snapshot();
+        let may_be_empty = !is_snapshot || resource.allow_empty || options.stored.table.is_none();
+        Ok(Self { folder, file, input, is_snapshot, may_be_empty })
     }
 
     pub fn add(&mut self, record: &impl serde::Serialize) -> Result<()> {
@@ -39,26 +62,84 @@ impl Spool {
         Ok(self.file.write_all(b"\n")?)
     }
 
-    pub fn finish(mut self) -> Result<Box<dyn Plan>> {
-        self.file.flush().at(self.folder.display())?;
-        self.inputs[0].size = self.file.get_ref().metadata()?.len();
-        self.is_due |= self.inputs[0].size > 0;
-        Ok(Box::new(self))
+    /// For a source's other files. It goes when the plan does.
+    pub(super) fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.input.path
+    }
+
+    pub fn finish(mut self) -> Result<Fetched> {
+        self.file.flush().at(self.folder.path().display())?;
+        self.input.size = self.file.get_ref().metadata()?.len();
+        if self.input.size == 0 && !self.may_be_empty {
+            return Err(Error::input(format!(
+                "the source gave no record, so the run would empty `{}`",
+                self.input.name
+            ))
+            .with_hint("to let the table be emptied, set allow_empty = true"));
+        }
+        let is_due = self.is_snapshot || self.input.size > 0;
+        Ok(Fetched {
+            input: Some(self.input),
+            is_due,
+            folder: Some(self.folder),
+            ..Fetched::default()
+        })
     }
 }
 
-impl Plan for Spool {
+/// For JSON lines as they are.
+impl Write for Spool {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        self.file.flush()
+    }
+}
+
+impl Fetched {
+    /// `name` is what messages call the batches.
+    pub fn of_batches(name: &str, stream: Stream) -> Self {
+        let input = Input {
+            body: Body::Batches(stream),
+            ..Input::new(name.to_owned(), Default::default(), Format::Parquet, 0)
+        };
+        Self { input: Some(input), is_due: true, ..Self::default() }
+    }
+
+    /// For a spool that turns out to hold something else than JSON.
+    pub(super) fn read_as(self, name: &str, stream: Stream) -> Self {
+        Self { folder: self.folder, ..Self::of_batches(name, stream) }
+    }
+}
+
+impl Plan for Fetched {
     fn inputs(&self) -> &[Input] {
-        &self.inputs
+        self.input.as_slice()
     }
 
     fn is_due(&self) -> bool {
         self.is_due
     }
-}
 
-impl Drop for Spool {
-    fn drop(&mut self) {
-        let _ = remove_folder(&self.folder);
+    fn datasets(&self) -> &[Dataset] {
+        &self.datasets
+    }
+
+    fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    fn state(&self) -> Option<&Value> {
+        self.state.as_ref()
+    }
+
+    fn open_transactions(&self) -> &[String] {
+        &self.open_transactions
     }
 }

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::format::Digest;
 
 /// What the file system says of a file. While it stays the same, so does the content.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
     pub size: u64,
     /// In Unix nanoseconds.
@@ -27,7 +27,7 @@ pub struct Identity {
     pub born: i64,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct FileRecord {
     pub name: String,
     pub stamp: Stamp,

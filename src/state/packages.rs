@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use snap::read::FrameDecoder;
 use snap::write::FrameEncoder;
 use xxhash_rust::xxh3::xxh3_64;
@@ -13,7 +14,7 @@ use super::{Ledger, LedgerChanges, State};
 use crate::error::Result;
 use crate::package::{Cursor, Package, Purpose, ResourceLoad};
 
-const BY_RESOURCE: [&str; 4] = ["files", "cursors", "tables", "failures"];
+const BY_RESOURCE: [&str; 5] = ["files", "cursors", "source_states", "tables", "failures"];
 const UNFINISHED: &str = "SELECT pipeline, load_id FROM packages WHERE status != 'loaded' UNION SELECT pipeline, load_id FROM failures";
 
 /// A job as it loads into one dataset.
@@ -131,7 +132,14 @@ impl<'a> Pipeline<'a> {
     }
 
     pub fn cursor(&self, resource: &str) -> Result<Option<Cursor>> {
-        let query = "SELECT cursor FROM cursors WHERE pipeline = ? AND resource = ?";
+        self.json("SELECT cursor FROM cursors WHERE pipeline = ? AND resource = ?", resource)
+    }
+
+    pub fn source_state(&self, resource: &str) -> Result<Option<serde_json::Value>> {
+        self.json("SELECT state FROM source_states WHERE pipeline = ? AND resource = ?", resource)
+    }
+
+    fn json<T: DeserializeOwned>(&self, query: &str, resource: &str) -> Result<Option<T>> {
         let json: Option<String> =
             self.db.query_row(query, params![self.id, resource], |row| row.get(0)).optional()?;
         Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
@@ -232,7 +240,13 @@ impl<'a> Pipeline<'a> {
         if resource.starts_over {
             BY_RESOURCE.into_iter().try_for_each(forget)?;
         } else if resource.forgets_cursor {
-            forget("cursors")?;
+            ["cursors", "source_states"].into_iter().try_for_each(forget)?;
+        }
+        if let Some(state) = &resource.state {
+            self.db.execute(
+                "REPLACE INTO source_states VALUES (?, ?, ?)",
+                params![self.id, resource.name, state.to_string()],
+            )?;
         }
         if let Some(cursor) = &resource.cursor {
             self.db.execute(

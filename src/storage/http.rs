@@ -1,7 +1,7 @@
 //! Every request to a store, to Entra ID or to Fabric goes through [`send`].
 
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, header, redirect};
@@ -18,18 +18,31 @@ const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
 /// It follows no redirect, so no credential reaches another host.
 pub fn request(method: Method, url: &Url) -> Result<RequestBuilder> {
-    static CLIENTS: [OnceLock<reqwest::Result<Client>>; 4] = [const { OnceLock::new() }; 4];
+    request_by(false, method, url)
+}
+
+/// For an API, whose replies may be compressed. The caller sets the time limit.
+pub fn api_request(method: Method, url: &Url) -> Result<RequestBuilder> {
+    request_by(true, method, url)
+}
+
+fn request_by(is_api: bool, method: Method, url: &Url) -> Result<RequestBuilder> {
+    static CLIENTS: [OnceLock<reqwest::Result<Client>>; 8] = [const { OnceLock::new() }; 8];
     let (is_direct, is_plain) = (is_on_this_host(url), url.scheme() == "http");
-    let client = CLIENTS[2 * usize::from(is_direct) + usize::from(is_plain)].get_or_init(|| {
+    let client = CLIENTS
+        [4 * usize::from(is_api) + 2 * usize::from(is_direct) + usize::from(is_plain)]
+    .get_or_init(|| {
         let builder = Client::builder()
             .user_agent(concat!("freshet/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .http1_only()
-            // A stored file must come as it is, whatever its Content-Encoding.
-            .no_gzip()
-            .no_deflate()
-            .connect_timeout(Duration::from_secs(10))
-            .read_timeout(Duration::from_secs(120));
+            .connect_timeout(Duration::from_secs(10));
+        // A stored file must come as it is, whatever its Content-Encoding.
+        let builder = if is_api {
+            builder
+        } else {
+            builder.no_gzip().no_deflate().read_timeout(Duration::from_secs(120))
+        };
         // Reading the system's certificates takes longer than a small load.
         let builder = if is_plain { builder.tls_certs_only([]) } else { builder };
         if is_direct { builder.no_proxy() } else { builder }.build()
@@ -79,7 +92,7 @@ pub async fn send(
     }
 }
 
-fn is_passing(status: StatusCode) -> bool {
+pub fn is_passing(status: StatusCode) -> bool {
     matches!(status.as_u16(), 408 | 429 | 500 | 502..=599)
 }
 
@@ -88,8 +101,16 @@ pub fn is_denial(status: StatusCode) -> bool {
 }
 
 pub fn retry_after(response: &Response) -> Option<Duration> {
-    let seconds = response.headers().get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
-    Some(Duration::from_secs(seconds).min(LONGEST_WAIT))
+    Some(asked_wait(response.headers())?.min(LONGEST_WAIT))
+}
+
+/// `Retry-After` holds seconds or a date.
+pub fn asked_wait(headers: &header::HeaderMap) -> Option<Duration> {
+    let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?;
+    match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok(),
+    }
 }
 
 /// The library's own message holds the query, and with it any signature.

@@ -27,13 +27,14 @@ pub struct Identity {
     pub(super) credentials: Credentials,
     /// Where relative paths start.
     pub(super) project: PathBuf,
-    tokens: [Mutex<Option<Token>>; 2],
+    tokens: [Mutex<Option<Token>>; 3],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Audience {
     Storage,
     FabricApi,
+    Sql,
 }
 
 /// Times are Unix seconds, since a monotonic clock stands still while a machine sleeps.
@@ -49,12 +50,13 @@ impl Audience {
         match self {
             Self::Storage => "https://storage.azure.com",
             Self::FabricApi => "https://api.fabric.microsoft.com",
+            Self::Sql => "https://database.windows.net/",
         }
     }
 }
 
 impl Identity {
-    pub(super) fn new(credentials: Credentials, project: &Path) -> Self {
+    pub fn new(credentials: Credentials, project: &Path) -> Self {
         Self { credentials, project: project.to_owned(), tokens: Default::default() }
     }
 

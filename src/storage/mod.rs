@@ -16,8 +16,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
+use object_store::prefix::PrefixStore;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::runtime::Runtime;
 use url::Url;
@@ -29,6 +31,7 @@ pub use identity::{Audience, Identity};
 pub use location::{Access, Cloud, Location, Service};
 
 use crate::error::{At, Error, Result};
+use crate::progress::Progress;
 use cloud::Connection;
 use durable::DurableStore;
 use transfer::PARALLEL_REQUESTS;
@@ -89,6 +92,19 @@ impl Storage {
 
     pub fn folder_url(&self) -> Result<Url> {
         Ok(Url::parse(&(self.location.url() + "/"))?)
+    }
+
+    /// What the Delta libraries need to read the table in this folder.
+    pub fn delta_log(&self) -> Result<(LogStoreRef, Arc<dyn buoyant_kernel::Engine>)> {
+        let prefixed = Arc::new(PrefixStore::new(self.store(), self.key("")?));
+        let log = default_logstore(
+            prefixed,
+            self.store(),
+            &self.folder_url()?,
+            &StorageConfig::default(),
+        );
+        let _inside = runtime()?.enter();
+        Ok((log.clone(), log.engine()))
     }
 
     pub fn get(&self, path: &str) -> Result<Option<Bytes>> {
@@ -221,6 +237,23 @@ fn unless_absent<T>(request: impl Future<Output = object_store::Result<T>>) -> R
         Err(object_store::Error::NotFound { .. }) => Ok(None),
         reply => Ok(Some(reply?)),
     }
+}
+
+/// Runs a future on the calling thread, and gives it up if the run is stopped.
+pub fn block_until_stopped<T>(
+    progress: &Progress,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    runtime()?.block_on(async {
+        let mut work = std::pin::pin!(work);
+        let mut ticks = tokio::time::interval(Duration::from_millis(100));
+        loop {
+            tokio::select! {
+                outcome = &mut work => return outcome,
+                _ = ticks.tick() => progress.check_stop()?,
+            }
+        }
+    })
 }
 
 pub fn remove_folder(folder: &Path) -> Result<()> {

@@ -1,5 +1,6 @@
 //! A project in a temporary folder, and the real binary to run in it.
 
+pub mod api;
 pub mod daemon;
 pub mod fabric;
 pub mod facts;
@@ -57,6 +58,12 @@ impl Project {
     /// With a job named `job`, whose one resource `rows` has these keys.
     pub fn with_resource(keys: &str) -> Self {
         Self::with_job(&format!("[resources.rows]\n{keys}"))
+    }
+
+    /// The same with the keys of another source.
+    pub fn with_source(source: &str, keys: &str) -> Self {
+        let destination = "destination = { url = 'lake', dataset = 'bronze' }";
+        Self::with_job(&format!("{destination}\n[source]\n{source}\n[resources.rows]\n{keys}"))
     }
 
     pub fn with_job(job: &str) -> Self {

@@ -99,6 +99,14 @@ CREATE TABLE cursors (
     PRIMARY KEY (pipeline, resource)
 ) STRICT;
 
+-- What a source keeps between runs, as JSON.
+CREATE TABLE source_states (
+    pipeline INTEGER NOT NULL REFERENCES pipelines ON DELETE CASCADE,
+    resource TEXT NOT NULL,
+    state TEXT NOT NULL,
+    PRIMARY KEY (pipeline, resource)
+) STRICT;
+
 -- The tables that each resource has written to, and the first and latest package that did.
 CREATE TABLE tables (
     pipeline INTEGER NOT NULL REFERENCES pipelines ON DELETE CASCADE,

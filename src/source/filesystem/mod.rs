@@ -1,21 +1,34 @@
 //! Files as a source, on a local disk or in a cloud store.
 
+mod changes;
+mod disposal;
+mod gate;
+mod inherited;
+mod listing;
+mod plan;
+mod remote;
+mod writers;
+
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 
 use foldhash::quality::FixedState;
 
-use super::gate::Gate;
-use super::listing::{self, Listed, Pattern};
-use super::plan::{FilePlan, input_of};
-use super::remote::Remote;
-use super::{Plan, PlanOptions, Source, disposal};
+pub use gate::{Noticed, Sign, Waiting};
+pub use inherited::Inherited;
+pub use listing::is_input;
+
+use super::{Plan, PlanOptions, Source};
 use crate::error::{At, Error, Result};
 use crate::job::{Resource, SourceConfig};
 use crate::lineage::Dataset;
-use crate::state::{Ledger, Stamp};
+use crate::state::Stamp;
 use crate::storage::Location;
+use gate::Gate;
+use listing::{Listed, Pattern};
+use plan::{FilePlan, input_of};
+use remote::Remote;
 
 pub struct Filesystem {
     pub config: SourceConfig,
@@ -62,12 +75,7 @@ impl Source for Filesystem {
         Ok(format!("{} file(s) match {}", files.len(), resource.glob))
     }
 
-    fn plan(
-        &self,
-        resource: &Resource,
-        ledger: &Ledger,
-        options: &PlanOptions,
-    ) -> Result<Box<dyn Plan>> {
+    fn plan(&self, resource: &Resource, options: &PlanOptions) -> Result<Box<dyn Plan>> {
         let (root, remote) = (self.root(), self.remote(options.spool.join(&resource.table))?);
         remote.as_ref().map(Remote::clear).transpose()?;
         let needs_all =
@@ -97,7 +105,7 @@ impl Source for Filesystem {
         };
         let mut plan = FilePlan::default();
         plan.is_piped = matches!(self.config, SourceConfig::Piped(_));
-        plan.add(files, ledger, &mut gate)?;
+        plan.add(files, options.ledger, &mut gate)?;
         (plan.waiting, plan.remote) = (gate.waiting, remote);
         Ok(Box::new(plan))
     }

@@ -1,0 +1,176 @@
+//! Asks the source what each resource has to read, and from where it goes on.
+
+use roaring::RoaringTreemap;
+
+use super::takeover::Takeover;
+use super::{Cause, Run, Stage};
+use crate::destination::StoredTable;
+use crate::error::{Error, Result};
+use crate::job::{Resource, WriteDisposition};
+use crate::package::{Cursor, Package};
+use crate::source::{Fetched, ParentRecords, Plan, PlanOptions, Stored};
+
+pub struct Planned {
+    pub plan: Box<dyn Plan>,
+    /// With what the source and the run have added to the job's keys.
+    pub resource: Resource,
+    pub takeover: Takeover,
+    /// Where the records start that the cursor has skipped, if other resources depend on them.
+    pub skipped: RoaringTreemap,
+    /// It reads only what follows a stored cursor.
+    pub is_resumed: bool,
+}
+
+impl Run<'_> {
+    pub(super) fn plan(
+        &mut self,
+        resource: &Resource,
+        parent: Option<&Planned>,
+        package: &Package,
+    ) -> Result<Planned> {
+        let planned = self.step(Stage::Fetch, Some(&resource.table), |run| {
+            run.ask_source(resource, parent, package)
+                .map_err(|error| run.job.secrets.hide_in(error))
+        })?;
+        self.report.add_inputs(&resource.table, planned.plan.datasets().to_vec());
+        Ok(planned)
+    }
+
+    fn ask_source(
+        &self,
+        resource: &Resource,
+        parent: Option<&Planned>,
+        package: &Package,
+    ) -> Result<Planned> {
+        let (mut resource, mut ledger) =
+            (self.source.describe(resource, self.progress)?, resource.ledger_name());
+        if self.refreshes(&resource) {
+            self.check_not_shared(&resource)?;
+            (resource.write.starts_empty, ledger) = (true, String::new());
+        } else if !resource.write.replaces_all() {
+            self.check_not_dropped(&resource.table)?;
+        }
+        parent.map(|parent| check_parent(&resource, parent)).transpose()?;
+        let takeover = self.takeover(&resource, package)?;
+        resource.write.takes_over = takeover.is_some();
+        let (takeover, noticed) = (takeover.unwrap_or_default(), self.options.noticed.as_ref());
+        let (mut root, mut cursor, mut state) = (None, None, None);
+        if !self.job.source.has_files() {
+            root = self.destination.table(&resource.table, &self.job.name)?;
+            cursor = self.cursor(&resource, root.as_slice(), &takeover, package)?.0;
+            // What follows a state is only a part of the data.
+            state = self
+                .pipeline
+                .source_state(&resource.table)?
+                .filter(|_| keeps_state(&resource) && !resource.write.starts_empty);
+        }
+        let options = PlanOptions {
+            ledger: &self.pipeline.ledger(&ledger),
+            stored: Stored {
+                table: root.as_ref().map(|root| &root.schema),
+                cursor: cursor.as_ref(),
+                state: state.as_ref(),
+            },
+            parent: parent.and_then(|parent| {
+                Some(ParentRecords {
+                    input: parent.plan.inputs().first()?,
+                    skipped: &parent.skipped,
+                })
+            }),
+            spool: &self.state.downloads_folder(&self.job.name),
+            settle: self.options.settle,
+            only_if_changed: self.options.cause == Cause::Watch,
+            inherited: takeover.files,
+            noticed,
+            is_narrow: !takeover.is_news
+                && noticed.is_some_and(|noticed| noticed.only_since == Some(package.number - 1)),
+            progress: self.progress,
+        };
+        let plan = if self.is_backfill(&resource) && options.ledger.has_files()? {
+            let mut nothing = Fetched::default();
+            nothing.notes.push(format!("{ledger} is loaded already"));
+            Box::new(nothing)
+        } else {
+            self.source.plan(&resource, &options)?
+        };
+        let is_resumed = cursor.is_some() || parent.is_some_and(|parent| parent.is_resumed);
+        Ok(Planned { plan, resource, takeover, skipped: RoaringTreemap::new(), is_resumed })
+    }
+
+    /// Whether it appends a fixed range that no ledger of files would keep from loading twice.
+    pub(super) fn is_backfill(&self, resource: &Resource) -> bool {
+        !self.job.source.has_files()
+            && resource.write.disposition == WriteDisposition::Append
+            && resource.is_backfill()
+    }
+
+    /// Where an incremental resource starts, and whether that is not in the state yet.
+    pub(super) fn cursor(
+        &self,
+        resource: &Resource,
+        stored: &[StoredTable],
+        takeover: &Takeover,
+        package: &Package,
+    ) -> Result<(Option<Cursor>, bool)> {
+        let Some(keys) = resource.incremental.as_ref().filter(|keys| keys.end_value.is_none())
+        else {
+            return Ok((None, false));
+        };
+        if resource.write.starts_empty {
+            return Ok((None, false));
+        }
+        let root = stored.iter().find(|table| table.schema.name == resource.table);
+        let saved = self
+            .pipeline
+            .cursor(&resource.table)?
+            .filter(|cursor| cursor.column == keys.cursor_path)
+            .filter(|_| {
+                !(takeover.is_news && (takeover.cursor.is_some() || keys.start_from_table))
+            });
+        if saved.is_none() && takeover.cursor.is_some() {
+            return Ok((takeover.cursor.clone(), true));
+        }
+        let Some(root) = root.filter(|_| saved.is_none() && keys.start_from_table) else {
+            return Ok((saved, false));
+        };
+        let is_cursor = |name: &String| {
+            *name == keys.cursor_path
+                || !name.starts_with("__") && resource.naming.normalize(name) == keys.cursor_path
+        };
+        let column =
+            root.schema.columns.iter().find(|column| is_cursor(&column.name)).ok_or_else(|| {
+                Error::input(format!(
+                    "`start_from_table`: `{}` has no column `{}`",
+                    resource.table, keys.cursor_path
+                ))
+            })?;
+        let greatest =
+            self.destination.greatest(&resource.table, &column.name, &self.workshop(package))?;
+        Ok((
+            greatest.map(|value| Cursor {
+                column: keys.cursor_path.clone(),
+                value,
+                ..Cursor::default()
+            }),
+            true,
+        ))
+    }
+}
+
+pub fn keeps_state(resource: &Resource) -> bool {
+    !resource.is_backfill()
+        && (!resource.write.is_snapshot()
+            || resource.write.starts_empty
+                && resource.write.disposition != WriteDisposition::Replace)
+}
+
+fn check_parent(resource: &Resource, parent: &Planned) -> Result<()> {
+    if !(parent.is_resumed && resource.write.is_snapshot()) {
+        return Ok(());
+    }
+    let (own, parent) = (&resource.table, &parent.resource.table);
+    Err(Error::input(format!(
+        "`{own}` would keep only the rows that belong to new records of `{parent}`"
+    ))
+    .with_hint(format!("let `{own}` merge or append; a full refresh must include `{parent}`")))
+}

@@ -1,0 +1,282 @@
+//! Sends a request: signed, paced, redirected, and again if it meets a passing fault.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use reqwest::header::{AUTHORIZATION, COOKIE, HeaderMap, LOCATION};
+use reqwest::{RequestBuilder, StatusCode};
+use tokio::time::Instant;
+use url::Url;
+
+use super::oauth::Tokens;
+use super::request::{Request, set_param};
+use crate::error::{Error, Kind, Result};
+use crate::job::Secrets;
+use crate::job::rest::{Auth, Endpoint, KeyLocation, OAuth, RestConfig};
+use crate::storage::{Secret, http};
+
+const MAX_REDIRECTS: usize = 10;
+const LONGEST_WAIT: Duration = Duration::from_secs(900);
+
+pub struct Client {
+    pub config: Arc<RestConfig>,
+    project: PathBuf,
+    pub secrets: Secrets,
+    tokens: Mutex<Vec<Arc<Tokens>>>,
+    /// No request starts before this.
+    next_start: Mutex<Instant>,
+    successes: AtomicU64,
+}
+
+pub struct Reply {
+    /// After redirects, and without credentials.
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+    pub status: StatusCode,
+    token: Option<Secret>,
+}
+
+impl Client {
+    pub fn new(config: Arc<RestConfig>, project: &Path, secrets: Secrets) -> Self {
+        let (tokens, successes) = Default::default();
+        Self {
+            config,
+            project: project.to_owned(),
+            secrets,
+            tokens,
+            next_start: Instant::now().into(),
+            successes,
+        }
+    }
+
+    /// None for a reply that `response_actions` ignores.
+    pub async fn fetch(&self, mut request: Request, endpoint: &Endpoint) -> Result<Option<Reply>> {
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(250))
+            .with_max_delay(Duration::from_secs(30));
+        let backoff = backoff.with_max_times(self.config.max_attempts() - 1).with_jitter();
+        let (mut pauses, mut redirects, mut has_renewed, mut successes) =
+            (backoff.build(), 0, false, self.successes.load(Relaxed));
+        loop {
+            self.await_start().await;
+            let auth = endpoint.auth.as_ref().filter(|_| request.is_home());
+            let (failure, asked) = match self.try_once(&request, auth).await {
+                Err(error) if error.kind == Kind::Unavailable => (error, None),
+                Err(error) => return Err(error),
+                Ok(reply) if endpoint.ignores(reply.status.as_u16(), &reply.body) => {
+                    return Ok(None);
+                }
+                Ok(reply) if reply.status.is_success() => {
+                    self.successes.fetch_add(1, Relaxed);
+                    return Ok(Some(reply));
+                }
+                Ok(reply)
+                    if let Some(target) =
+                        reply.redirection().filter(|_| redirects < MAX_REDIRECTS) =>
+                {
+                    request.redirect(target, reply.status != StatusCode::SEE_OTHER);
+                    redirects += 1;
+                    continue;
+                }
+                Ok(Reply { status: StatusCode::UNAUTHORIZED, token: Some(token), .. })
+                    if !has_renewed =>
+                {
+                    for tokens in self.all_tokens() {
+                        tokens.forget(&token).await;
+                    }
+                    has_renewed = true;
+                    continue;
+                }
+                Ok(reply) if http::is_passing(reply.status) => {
+                    // While other requests get through, this one has only lost its turn.
+                    if reply.status == StatusCode::TOO_MANY_REQUESTS
+                        && std::mem::replace(&mut successes, self.successes.load(Relaxed))
+                            != successes
+                    {
+                        pauses = backoff.build();
+                    }
+                    (self.refusal(&reply, &request, auth), http::asked_wait(&reply.headers))
+                }
+                Ok(reply) => return Err(self.refusal(&reply, &request, auth)),
+            };
+            // The run is not to try it all again.
+            let given_up = |why: String| Error::system(format!("{}, {why}", failure.cause));
+            let pause = pauses.next().ok_or_else(|| {
+                given_up(format!("in the last of {} attempts", self.config.max_attempts()))
+            })?;
+            match asked {
+                Some(wait) if wait > LONGEST_WAIT => {
+                    return Err(given_up(format!("and asks to wait {} seconds", wait.as_secs())));
+                }
+                Some(wait) if !wait.is_zero() => self.hold_back(Instant::now() + wait),
+                _ => tokio::time::sleep(pause).await,
+            }
+            has_renewed = false;
+        }
+    }
+
+    pub async fn settle(&self) {
+        for tokens in self.all_tokens() {
+            tokens.settle().await;
+        }
+    }
+
+    fn all_tokens(&self) -> Vec<Arc<Tokens>> {
+        self.tokens.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn tokens_for(&self, keys: &OAuth) -> Arc<Tokens> {
+        let mut all = self.tokens.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = all.iter().find(|tokens| tokens.keys == *keys).cloned();
+        known.unwrap_or_else(|| {
+            all.push_mut(Tokens::new(keys.clone(), &self.project).into()).clone()
+        })
+    }
+
+    fn hold_back(&self, until: Instant) {
+        let mut next = self.next_start.lock().unwrap_or_else(PoisonError::into_inner);
+        *next = until.max(*next);
+    }
+
+    async fn await_start(&self) {
+        let gap =
+            self.config.rate_limit.map_or(Duration::ZERO, |rate| rate.1.div_f64(rate.0 as f64));
+        loop {
+            let until = {
+                let (mut next, now) = (
+                    self.next_start.lock().unwrap_or_else(PoisonError::into_inner),
+                    Instant::now(),
+                );
+                if *next <= now {
+                    *next = now + gap;
+                    return;
+                }
+                *next
+            };
+            tokio::time::sleep_until(until).await;
+        }
+    }
+
+    async fn sign(
+        &self,
+        request: &Request,
+        auth: Option<&Auth>,
+    ) -> Result<(RequestBuilder, Option<Secret>)> {
+        let mut url = request.url.clone();
+        if let Some(Auth::ApiKey { api_key, name, location: KeyLocation::Query }) = auth {
+            set_param(
+                &mut url,
+                name.as_deref().unwrap_or("Authorization"),
+                &api_key.0.as_str().into(),
+            );
+        }
+        let built = request.build(&url)?;
+        let signed = match auth {
+            None | Some(Auth::ApiKey { location: KeyLocation::Query, .. }) => built,
+            Some(Auth::Bearer { token }) => built.bearer_auth(&token.0),
+            Some(Auth::ApiKey { api_key, name, location }) => {
+                match (location, name.as_deref().unwrap_or(AUTHORIZATION.as_str())) {
+                    (KeyLocation::Cookie, name) => {
+                        built.header(COOKIE, format!("{name}={}", api_key.0))
+                    }
+                    (_, name) => built.header(name, &api_key.0),
+                }
+            }
+            Some(Auth::HttpBasic { username, password }) => {
+                built.basic_auth(&username.0, password.as_ref().map(|password| &password.0))
+            }
+            Some(Auth::Oauth2ClientCredentials(keys) | Auth::Oauth2RefreshToken(keys)) => {
+                let token = self.tokens_for(keys).token().await?;
+                return Ok((built.bearer_auth(&token.0), Some(token)));
+            }
+        };
+        Ok((signed, None))
+    }
+
+    async fn try_once(&self, request: &Request, auth: Option<&Auth>) -> Result<Reply> {
+        let ((signed, token), limit, timeout) =
+            (self.sign(request, auth).await?, self.config.max_reply_bytes(), self.config.timeout());
+        let exchange = async {
+            let (mut response, mut body) = (signed.send().await.map_err(http::broken)?, Vec::new());
+            while let Some(piece) = response.chunk().await.map_err(http::broken)? {
+                if (body.len() + piece.len()) as u64 > limit {
+                    return Err(Error::input(format!(
+                        "the reply is larger than {}",
+                        indicatif::DecimalBytes(limit)
+                    ))
+                    .with_hint("ask for smaller pages, or raise `max_reply_size`"));
+                }
+                body.extend_from_slice(&piece);
+            }
+            Ok(Reply {
+                url: request.url.clone(),
+                status: response.status(),
+                headers: std::mem::take(response.headers_mut()),
+                body,
+                token,
+            })
+        };
+        let late = |_| {
+            Error::new(
+                Kind::Unavailable,
+                format!("no whole reply within the `timeout` of {timeout}"),
+            )
+        };
+        tokio::time::timeout(timeout.0, exchange).await.map_err(late)?
+    }
+
+    /// What a server could repeat in a reply.
+    pub fn secrets_of(&self, reply: &Reply, auth: Option<&Auth>) -> Secrets {
+        let mut secrets = self.secrets.clone();
+        auth.iter()
+            .flat_map(|auth| auth.secrets())
+            .chain(reply.token.clone().map(|token| token.0))
+            .for_each(|value| secrets.add(&value, "…"));
+        secrets
+    }
+
+    /// The start of a reply, for a message.
+    pub fn excerpt(&self, reply: &Reply, auth: Option<&Auth>) -> String {
+        let text = self
+            .secrets_of(reply, auth)
+            .hide(&String::from_utf8_lossy(&reply.body[..reply.body.len().min(16 << 10)]));
+        format!(
+            "{:.300}",
+            Vec::from_iter(
+                text.split(|letter: char| letter.is_whitespace() || letter.is_control())
+                    .filter(|word| !word.is_empty())
+            )
+            .join(" ")
+        )
+    }
+
+    fn refusal(&self, reply: &Reply, request: &Request, auth: Option<&Auth>) -> Error {
+        let cause = format!("the server answered {}: {}", reply.status, self.excerpt(reply, auth));
+        let error = Error::system(cause.trim_end_matches([':', ' ']));
+        match reply.status.as_u16() {
+            401 | 403 if !request.is_home() => error.with_hint(format!("a link or redirect led to {request}, which gets no credentials; if that is the API, make it the `base_url`")),
+            401 | 403 => error.with_hint("check `auth`"),
+            status @ 400..=499 => error.with_hint(format!("check the endpoint; to pass over such replies, set response_actions = [{{ status_code = {status}, action = \"ignore\" }}]")),
+            300..=399 => error.with_hint(format!("at most {MAX_REDIRECTS} redirects are followed")),
+            _ => error,
+        }
+    }
+}
+
+impl Reply {
+    fn redirection(&self) -> Option<Url> {
+        self.url
+            .join(
+                self.headers
+                    .get(LOCATION)
+                    .filter(|_| self.status.is_redirection())?
+                    .to_str()
+                    .ok()?,
+            )
+            .ok()
+    }
+}

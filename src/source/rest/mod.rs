@@ -1,0 +1,305 @@
+//! A REST API as a source. Its records are spooled as they are written, in source order.
+
+mod bounds;
+mod client;
+mod detect;
+mod json;
+mod oauth;
+mod pager;
+mod request;
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{ParentRecords, Plan, PlanOptions, Source, Spool, Stored};
+use crate::error::{At, Error, Result};
+use crate::job::rest::{Endpoint, JsonPath, Placeholder, RestConfig};
+use crate::job::{Resource, Secrets};
+use crate::lineage::Dataset;
+use crate::progress::Progress;
+use crate::storage::{block_until_stopped, runtime};
+use crate::words::count;
+use bounds::{Bounds, Greatest};
+use client::{Client, Reply};
+use json::Json;
+use pager::{Pager, Position};
+use request::Request;
+
+/// How much of one parent's children is held in memory while earlier ones are fetched.
+const CHAIN_BYTES: usize = 1 << 20;
+/// The replies that are fetched ahead may take about this much memory.
+const AHEAD_BYTES: usize = 64 << 20;
+
+pub struct Api(Arc<Client>);
+
+/// One resource's requests.
+struct Fetch<'a> {
+    client: &'a Arc<Client>,
+    endpoint: &'a Arc<Endpoint>,
+    bounds: Option<Bounds<'a>>,
+    progress: &'a Progress,
+}
+
+/// What chains of pages give besides their records.
+#[derive(Default)]
+struct Outcome {
+    greatest: Greatest,
+    ignored: u64,
+    note: Option<String>,
+}
+
+type Pending = AbortOnDropHandle<Result<Option<Reply>>>;
+
+impl Api {
+    pub fn new(config: Arc<RestConfig>, project: &Path, secrets: Secrets) -> Self {
+        Self(Client::new(config, project, secrets).into())
+    }
+
+    fn finish<T>(&self, progress: &Progress, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let outcome = block_until_stopped(progress, work);
+        runtime()?.block_on(self.0.settle());
+        outcome
+    }
+
+    fn dataset(&self, path: &str) -> Dataset {
+        let path = path.split('?').next().unwrap_or_default();
+        let base = self.0.config.base_url.as_str();
+        let url = if path.contains("://") {
+            path.to_owned()
+        } else {
+            format!("{base}{}", path.trim_start_matches('/'))
+        };
+        let Dataset { namespace, name } = Dataset::at(&url);
+        Dataset { namespace, name: self.0.secrets.hide(&name) }
+    }
+}
+
+fn endpoint_of(resource: &Resource) -> Result<&Arc<Endpoint>> {
+    resource.keys().request.as_ref().ok_or_else(|| Error::usage("the resource has no endpoint"))
+}
+
+impl Source for Api {
+    fn url(&self) -> String {
+        self.dataset("").to_string()
+    }
+
+    fn datasets(&self, resource: &Resource) -> Vec<Dataset> {
+        Vec::from_iter(endpoint_of(resource).ok().map(|endpoint| self.dataset(&endpoint.name)))
+    }
+
+    fn check(&self, resource: &Resource) -> Result<String> {
+        let endpoint = endpoint_of(resource)?;
+        if let Some(parent) = &endpoint.parent {
+            return Ok(format!("one request for each record of `{parent}`"));
+        }
+        let (progress, mut pager) = (Progress::default(), Pager::new(endpoint));
+        let fetch = Fetch {
+            client: &self.0,
+            endpoint,
+            bounds: Bounds::new(resource, endpoint.cursor_path.as_ref(), Stored::default())?,
+            progress: &progress,
+        };
+        let request = fetch.request(None)?.at(&pager.ahead[0], pager.paginator.as_ref());
+        let Some(reply) =
+            self.finish(&progress, self.0.fetch(request.clone(), endpoint)).at(&request)?
+        else {
+            return Ok("the reply is one to ignore".to_owned());
+        };
+        let body = fetch.parse(&reply).at(&request)?;
+        let records = count(pager.turn(&reply, &body, 1).at(&request)?.len() as u64, "record");
+        Ok(format!(
+            "{records} on the {} page",
+            if pager.ahead.is_empty() { "only" } else { "first" }
+        ))
+    }
+
+    fn plan(&self, resource: &Resource, options: &PlanOptions) -> Result<Box<dyn Plan>> {
+        let (endpoint, mut spool) = (endpoint_of(resource)?, Spool::create(resource, options)?);
+        let bounds = Bounds::new(resource, endpoint.cursor_path.as_ref(), options.stored)?;
+        let fetch = Fetch { client: &self.0, endpoint, bounds, progress: options.progress };
+        options.progress.count_anew(0);
+        let outcome = self.finish(options.progress, async {
+            match options.parent {
+                Some(parent) => fetch.children(parent, &mut spool).await,
+                None if endpoint.parent.is_some() => Ok(Outcome::default()),
+                None => fetch.chain(None, self.0.config.concurrency(), &mut spool).await,
+            }
+        })?;
+        let mut fetched = spool.finish()?;
+        fetched.state = fetch.bounds.and_then(|bounds| bounds.state(outcome.greatest));
+        let ignored = (outcome.ignored > 0)
+            .then(|| format!("`response_actions` ignored {}", count(outcome.ignored, "response")));
+        fetched.notes.extend(
+            ignored
+                .into_iter()
+                .chain(outcome.note)
+                .map(|note| format!("{}: {note}", resource.table)),
+        );
+        Ok(Box::new(fetched))
+    }
+}
+
+impl Fetch<'_> {
+    async fn children(&self, parent: ParentRecords<'_>, spool: &mut Spool) -> Result<Outcome> {
+        let (folder, mut offset) = (&spool.folder().to_owned(), 0);
+        let lines = BufReader::new(File::open(&parent.input.path)?).split(b'\n').filter(|line| {
+            let start = offset;
+            offset += line.as_ref().map_or(0, |line| line.len() as u64 + 1);
+            !parent.skipped.contains(start)
+        });
+        let chain = async |line: std::io::Result<Vec<u8>>| {
+            let (line, mut records) =
+                (line?, BufWriter::new(tempfile::spooled_tempfile_in(CHAIN_BYTES, folder)));
+            let outcome = self.chain(Some(&Json::parse(&line)?), 1, &mut records).await?;
+            Ok::<_, Error>((outcome, records.into_inner().map_err(|error| error.into_error())?))
+        };
+        let (mut chains, mut all) = (
+            std::pin::pin!(
+                stream::iter(lines).map(chain).buffered(self.client.config.concurrency())
+            ),
+            Outcome::default(),
+        );
+        while let Some((outcome, mut records)) = chains.try_next().await? {
+            records.rewind().and_then(|()| std::io::copy(&mut records, spool))?;
+            all.greatest.absorb(outcome.greatest);
+            (all.ignored, all.note) = (all.ignored + outcome.ignored, all.note.or(outcome.note));
+        }
+        Ok(all)
+    }
+
+    fn request(&self, parent: Option<&Json>) -> Result<Request> {
+        let value_of = |placeholder: &Placeholder| match (placeholder, &self.bounds) {
+            (Placeholder::Parent(_, path), _) => match self.parent_value(parent, path)? {
+                value if value.is_null() => Err(self.lacks(path)),
+                value => Ok(value.to_value()),
+            },
+            (_, Some(bounds)) => bounds.value_of(placeholder),
+            _ => Ok(Value::Null),
+        };
+        Request::new(self.endpoint, &self.client.config.base_url, &value_of)
+    }
+
+    fn parent_value<'j, 't>(
+        &self,
+        parent: Option<&'j Json<'t>>,
+        path: &JsonPath,
+    ) -> Result<&'j Json<'t>> {
+        parent.and_then(|parent| parent.select(path).pop()).ok_or_else(|| self.lacks(path))
+    }
+
+    fn lacks(&self, path: &JsonPath) -> Error {
+        let parent = self.endpoint.parent.as_deref().unwrap_or_default();
+        Error::input(format!("a record of `{parent}` has no `{path}`"))
+            .with_hint("a field is named as the API spells it")
+    }
+
+    /// Fetches all pages for one parent record, or for none.
+    async fn chain(
+        &self,
+        parent: Option<&Json<'_>>,
+        concurrency: usize,
+        out: &mut impl Write,
+    ) -> Result<Outcome> {
+        let (first, mut pager, mut outcome) =
+            (self.request(parent)?, Pager::new(self.endpoint), Outcome::default());
+        let added = |(key, path): &(String, JsonPath)| {
+            Ok(format!("{}:{}", Value::from(&**key), self.parent_value(parent, path)?.text))
+        };
+        let added =
+            self.endpoint.from_parent.iter().map(added).collect::<Result<Vec<_>>>()?.join(",");
+        let mut pending = VecDeque::new();
+        self.ask_ahead(&first, &pager, &mut pending);
+        while let Some((_, reply)) = pending.pop_front() {
+            let place = if pager.pages == 0 {
+                first.to_string()
+            } else {
+                format!("{first}, page {}", pager.pages + 1)
+            };
+            let Some(reply) = reply.await?.at(&place)? else {
+                outcome.ignored += 1;
+                break;
+            };
+            let body = self.parse(&reply).at(&place)?;
+            let records = pager.turn(
+                &reply,
+                &body,
+                (AHEAD_BYTES / reply.body.len().max(1)).clamp(1, concurrency),
+            );
+            let records = records
+                .map_err(|error| {
+                    self.client.secrets_of(&reply, self.endpoint.auth.as_ref()).hide_in(error)
+                })
+                .at(&place)?;
+            self.ask_ahead(&first, &pager, &mut pending);
+            for record in records {
+                write_record(record, &added, out)?;
+                if self
+                    .bounds
+                    .as_ref()
+                    .is_some_and(|bounds| bounds.note(record, &mut outcome.greatest))
+                {
+                    pending.clear();
+                }
+            }
+            self.progress.done_bytes.fetch_add(reply.body.len() as u64, Relaxed);
+        }
+        Ok(Outcome { note: pager.note, ..outcome })
+    }
+
+    /// Keeps the guesses that still hold, and starts the rest.
+    fn ask_ahead(
+        &self,
+        first: &Request,
+        pager: &Pager,
+        pending: &mut VecDeque<(Position, Pending)>,
+    ) {
+        pending.truncate(
+            pending.iter().zip(&pager.ahead).take_while(|((asked, _), due)| asked == *due).count(),
+        );
+        for position in &pager.ahead[pending.len()..] {
+            let (request, client, endpoint) = (
+                first.at(position, pager.paginator.as_ref()),
+                self.client.clone(),
+                self.endpoint.clone(),
+            );
+            let task = tokio::spawn(async move { client.fetch(request, &endpoint).await });
+            pending.push_back((position.clone(), AbortOnDropHandle::new(task)));
+        }
+    }
+
+    fn parse<'r>(&self, reply: &'r Reply) -> Result<Json<'r>> {
+        let text = reply.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&reply.body);
+        Json::parse(if reply.status == reqwest::StatusCode::NO_CONTENT { b"null" } else { text })
+            .map_err(|error| {
+                let said = self.client.excerpt(reply, self.endpoint.auth.as_ref());
+                Error::input(format!("the reply is not JSON ({error}): {said}"))
+                    .with_hint("check the endpoint's `path`, and its `headers` for the format")
+            })
+    }
+}
+
+/// As one line. `added` is more members for it.
+fn write_record(record: &Json, added: &str, out: &mut impl Write) -> std::io::Result<()> {
+    let comma = if added.is_empty() { "" } else { "," };
+    let parts = match record.text.strip_suffix('}') {
+        Some(open) if open.trim_end() == "{" => ["{", added, "}", "", ""],
+        Some(open) => [open, comma, added, "}", ""],
+        None => ["{\"value\":", record.text, comma, added, "}"],
+    };
+    for part in parts.map(str::as_bytes) {
+        // In JSON a line end is only ever white space.
+        let mut start = 0;
+        for end in memchr::memchr2_iter(b'\n', b'\r', part).chain([part.len()]) {
+            out.write_all(&part[std::mem::replace(&mut start, end + 1)..end])?;
+        }
+    }
+    out.write_all(b"\n")
+}

@@ -1,0 +1,190 @@
+//! What each engine tells of its tables, keys and transactions.
+
+use super::Session;
+use super::select::Table;
+use crate::error::{Error, Result};
+use crate::job::Engine::{self, *};
+
+/// Smaller tables are not worth a second connection.
+const MIN_PAGES_TO_SPLIT: i128 = 2048;
+const MIN_KEYS_TO_SPLIT: i128 = 100_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Table,
+    View,
+    /// Its rows are in another table too.
+    Partition,
+}
+
+pub struct Catalog<'a>(pub Engine, pub &'a mut dyn Session);
+
+impl Catalog<'_> {
+    fn column(&mut self, sql: &str, params: &[&str]) -> Result<Vec<String>> {
+        Ok(self.1.texts(sql, params)?.into_iter().flatten().collect())
+    }
+
+    pub fn default_schema(&mut self) -> Result<String> {
+        let sql = match self.0 {
+            Postgres => "SELECT current_schema()::text",
+            MySql => "SELECT DATABASE()",
+            SqlServer => "SELECT SCHEMA_NAME()",
+            Sqlite => "SELECT 'main'",
+        };
+        let found = self.column(sql, &[])?.pop().filter(|name| !name.is_empty());
+        found.ok_or_else(|| {
+            Error::usage("the connection has no default schema")
+                .with_hint("name a database in `url`, or set `schema`")
+        })
+    }
+
+    /// Sorted.
+    pub fn tables(&mut self, schema: &str) -> Result<Vec<(String, Kind)>> {
+        let sql = match self.0 {
+            Postgres => {
+                "SELECT relname::text, CASE WHEN relispartition THEN 'PARTITION' WHEN relkind IN ('v', 'm') THEN 'VIEW' ELSE 'TABLE' END
+                 FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname::text = $1 AND relkind IN ('r', 'p', 'f', 'v', 'm')"
+            }
+            MySql => "SELECT table_name, table_type FROM information_schema.tables WHERE table_schema = ? AND table_type <> 'SEQUENCE'",
+            SqlServer => "SELECT TABLE_NAME, TABLE_TYPE FROM INFORMATION_SCHEMA.TABLES WHERE TABLE_SCHEMA = @P1",
+            Sqlite => "SELECT name, upper(type) FROM pragma_table_list WHERE schema = ? AND name NOT GLOB 'sqlite_*'",
+        };
+        let kind = |kind: &str| match kind {
+            "PARTITION" | "SHADOW" => Kind::Partition,
+            _ if kind.ends_with("VIEW") => Kind::View,
+            _ => Kind::Table,
+        };
+        let mut tables = Vec::from_iter(
+            self.1.texts(sql, &[schema])?.into_iter().map(|row| (row[0].clone(), kind(&row[1]))),
+        );
+        tables.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(tables)
+    }
+
+    pub fn primary_key(&mut self, table: &Table) -> Result<Vec<String>> {
+        let sql = match self.0 {
+            Postgres => {
+                "SELECT attname::text FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
+                 WHERE contype = 'p' AND conrelid = format('%I.%I', $1::text, $2::text)::regclass ORDER BY array_position(conkey, attnum)"
+            }
+            MySql => "SELECT column_name FROM information_schema.statistics WHERE table_schema = ? AND table_name = ? AND index_name = 'PRIMARY' ORDER BY seq_in_index",
+            SqlServer => {
+                "SELECT COL_NAME(c.object_id, c.column_id) FROM sys.indexes i
+                 JOIN sys.index_columns c ON c.object_id = i.object_id AND c.index_id = i.index_id
+                 WHERE i.is_primary_key = 1 AND c.key_ordinal > 0 AND i.object_id = OBJECT_ID(QUOTENAME(@P1) + '.' + QUOTENAME(@P2)) ORDER BY c.key_ordinal"
+            }
+            Sqlite => "SELECT name FROM pragma_table_info(?2, ?1) WHERE pk > 0 ORDER BY pk",
+        };
+        self.column(sql, &[&table.schema, &table.name])
+    }
+
+    /// Those of other clients. A user who may not see them gets none, and has the window alone.
+    pub fn open_transactions(&mut self) -> Result<Vec<String>> {
+        let sql = match self.0 {
+            Postgres => {
+                "SELECT virtualxid || '@' || pid FROM pg_locks JOIN pg_stat_activity USING (pid)
+                 WHERE locktype = 'virtualxid' AND granted AND datname = current_database() AND usesysid IS NOT NULL AND pid <> pg_backend_pid() AND application_name <> 'freshet'
+                 UNION SELECT transaction::text FROM pg_prepared_xacts WHERE database = current_database()"
+            }
+            MySql => "SELECT concat(trx_mysql_thread_id, '@', trx_started) FROM information_schema.innodb_trx WHERE trx_is_read_only = 0",
+            SqlServer => "SELECT CAST(transaction_id AS nvarchar(20)) FROM sys.dm_tran_session_transactions WHERE session_id <> @@SPID",
+            Sqlite => return Ok(Vec::new()),
+        };
+        self.column(sql, &[]).or_else(|error| {
+            if error.kind == crate::error::Kind::Unavailable { Err(error) } else { Ok(Vec::new()) }
+        })
+    }
+
+    /// Opens a transaction that only reads, on the snapshot of another if the engine can.
+    pub fn begin(&mut self, snapshot: Option<&str>) -> Result<()> {
+        match self.0 {
+            Postgres => {
+                let join = snapshot
+                    .map(|id| format!("SET TRANSACTION SNAPSHOT '{id}';"))
+                    .unwrap_or_default();
+                self.1.execute(&format!(
+                    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {join} SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'iso_8601'"
+                ))
+            }
+            MySql => self.1.execute("START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT"),
+            SqlServer => Ok(()),
+            Sqlite => self.1.execute("BEGIN; SELECT count(*) FROM sqlite_schema"),
+        }
+    }
+
+    pub fn end(&mut self) -> Result<()> {
+        if self.0 == SqlServer { Ok(()) } else { self.1.execute("ROLLBACK") }
+    }
+
+    /// Of the open transaction, for others to join.
+    pub fn export_snapshot(&mut self) -> Result<Option<String>> {
+        if self.0 == Postgres {
+            Ok(self.column("SELECT pg_export_snapshot()", &[])?.pop())
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// For SQLite, what changes when another connection commits.
+    pub fn data_version(&mut self) -> Result<Vec<String>> {
+        if self.0 == Sqlite { self.column("PRAGMA data_version", &[]) } else { Ok(Vec::new()) }
+    }
+
+    /// Conditions that together take each row once. None for a table that is best read whole.
+    pub fn ranges(
+        &mut self,
+        table: &Table,
+        number_key: Option<&str>,
+        count: usize,
+    ) -> Result<Vec<String>> {
+        let name = self.0.qualify(table);
+        let (key, extent, least) = match (self.0, number_key) {
+            // Before version 14, each range would scan the whole table.
+            (Postgres, _) => {
+                let sql = "SELECT '0', (max(pg_relation_size(oid)) / current_setting('block_size')::int)::text FROM pg_class
+                     WHERE (oid = $1::text::regclass OR oid IN (SELECT relid FROM pg_partition_tree($1::text::regclass)))
+                     HAVING bool_and(relkind IN ('r', 'm', 'p') AND relhassubclass = (relkind = 'p')) AND current_setting('server_version_num')::int >= 140000";
+                (
+                    "ctid".to_owned(),
+                    self.column(sql, &[&name]).unwrap_or_default(),
+                    MIN_PAGES_TO_SPLIT,
+                )
+            }
+            (_, Some(key)) => {
+                let (key, text) =
+                    (self.0.quote(key), if self.0 == MySql { "CHAR" } else { "VARCHAR(40)" });
+                let end = |end| format!("(SELECT CAST({end}({key}) AS {text}) FROM {name})");
+                (
+                    key.clone(),
+                    self.column(&format!("SELECT {}, {}", end("min"), end("max")), &[])?,
+                    MIN_KEYS_TO_SPLIT,
+                )
+            }
+            _ => return Ok(Vec::new()),
+        };
+        let [low, high] =
+            Vec::from_iter(extent.iter().filter_map(|text| text.parse::<i128>().ok()))[..]
+        else {
+            return Ok(Vec::new());
+        };
+        let spelled = |value: i128| {
+            if self.0 == Postgres { format!("'({value},0)'") } else { value.to_string() }
+        };
+        let cuts = Vec::from_iter(
+            (1..count as i128).map(|part| spelled(low + (high - low) * part / count as i128)),
+        );
+        let (Some(first), Some(last), true) = (cuts.first(), cuts.last(), high - low >= least)
+        else {
+            return Ok(Vec::new());
+        };
+        // SQLite lets a key be null.
+        let first = if self.0 == Sqlite {
+            format!("{key} < {first} OR {key} IS NULL")
+        } else {
+            format!("{key} < {first}")
+        };
+        let middle =
+            cuts.array_windows().map(|[from, to]| format!("{key} >= {from} AND {key} < {to}"));
+        Ok([first].into_iter().chain(middle).chain([format!("{key} >= {last}")]).collect())
+    }
+}
