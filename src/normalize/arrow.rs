@@ -2,22 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, StructArray};
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, Field, Float64Type, Int64Type, Schema, TimeUnit,
-    TimestampMicrosecondType, TimestampNanosecondType,
-};
-use chrono::{DateTime, SecondsFormat};
+use arrow::array::{Array, ArrayRef, RecordBatch, StructArray};
+use arrow::datatypes::{DataType, Schema};
 
+use super::arrow_values::{Values, inner_fields};
 use super::place::RENAME_ONE;
-use super::rows::{Links, Row, Rows, Slot, TableRows};
+use super::rows::{Links, Rows, Slot, TableRows};
 use super::rules::Demand;
 use crate::error::{At, Error, Result};
 use crate::format::parquet::RowGroup;
 use crate::format::{Fault, Role};
 use crate::package::{can_copy, to_json};
-use crate::schema::{ColumnId, ColumnType, TableId, Value};
+use crate::schema::{ColumnId, ColumnType, Inference, TableId};
 
 /// Smaller row groups are gathered into larger ones, which readers prefer.
 const MIN_ROWS_TO_COPY: usize = 50_000;
@@ -34,22 +30,6 @@ struct Binding {
     is_verbatim: bool,
     /// It says nothing of its column's type.
     is_loose: bool,
-}
-
-/// One column of a batch, cast to a form that [`Value`] has.
-enum Values {
-    Null,
-    Bool(arrow::array::BooleanArray),
-    Int(arrow::array::Int64Array),
-    Double(arrow::array::Float64Array),
-    Decimal(arrow::array::Decimal128Array),
-    Date(arrow::array::Date32Array),
-    Micros(arrow::array::TimestampMicrosecondArray),
-    Nanos(arrow::array::TimestampNanosecondArray),
-    Text(StringArray),
-    Json(StringArray),
-    Binary(arrow::array::BinaryArray),
-    Nested(ArrayRef),
 }
 
 impl ArrowWalker {
@@ -150,29 +130,19 @@ impl ArrowWalker {
             ids.iter().position(|&own| own == Some(id)).filter(|&index| fits(index, id))
         };
         let sources: Vec<_> = rows.family.tables()[table].columns.iter().map(source).collect();
-        let is_met = |(slot, demand): &(Slot, Demand)| {
-            let field = self.fields.iter().position(|field| field.slot.name == slot.name);
-            let nulls = field.and_then(|index| chunks[index].statistics()?.null_count_opt());
-            let data_type = field.and_then(|index| self.fields[index].data_type.as_ref());
-            match demand {
-                Demand::Key | Demand::NotNull => nulls == Some(0),
-                Demand::Marker => {
-                    matches!(data_type, None | Some(ColumnType::Bool | ColumnType::Timestamp))
-                }
-                Demand::Order => true,
-                Demand::Partition => false,
-            }
-        };
-        let TableRows { links, demands, .. } = &rows.tables[table];
         let is_plain =
-            *links == Links::default() && rows.gate.is_none() && demands.iter().all(is_met);
+            self.is_plain(rows, table, |field| chunks[field].statistics()?.null_count_opt());
         let typed = self.fields.iter().filter(|field| field.data_type.is_some()).count();
         Ok((is_plain && typed > 0 && sources.iter().flatten().count() == typed)
             .then_some((table, sources)))
     }
 
     pub fn batch(&mut self, rows: &mut Rows, batch: &RecordBatch) -> Result<(), Fault> {
-        let columns = self.read(rows, batch).map_err(|error| Fault { at: 0, error })?;
+        let at_start = |error| Fault { at: 0, error };
+        if self.by_columns(rows, batch).map_err(at_start)? {
+            return Ok(());
+        }
+        let columns = self.read(rows, batch).map_err(at_start)?;
         for at in 0..batch.num_rows() {
             self.row(rows, &columns, at).map_err(|error| Fault { at, error })?;
             rows.end_record(at, || {
@@ -181,6 +151,57 @@ impl ArrowWalker {
             });
         }
         Ok(())
+    }
+
+    /// Takes whole columns, if no row needs a look of its own.
+    fn by_columns(&mut self, rows: &mut Rows, batch: &RecordBatch) -> Result<bool> {
+        let Some((table, ids)) = self.declare(rows)? else { return Ok(false) };
+        let fits = |(index, field): (usize, &Binding)| match (&field.data_type, ids[index]) {
+            (None, _) => true,
+            (Some(ColumnType::Nested(_)), _) | (_, None) => false,
+            (Some(own), Some(id)) => {
+                field.is_verbatim
+                    && *own == rows.cells[id].data_type
+                    && rows.family.inference(id) == Inference::Settled
+                    && !ids[..index].contains(&Some(id))
+            }
+        };
+        if !self.fields.iter().enumerate().all(fits)
+            || !self.is_plain(rows, table, |field| Some(batch.column(field).null_count() as u64))
+        {
+            return Ok(false);
+        }
+        for (id, array) in ids.iter().zip(batch.columns()) {
+            id.map(|id| rows.cells[id].fill(array)).transpose()?;
+        }
+        rows.tables[table].count = batch.num_rows();
+        Ok(true)
+    }
+
+    /// Whether rows get no value of ours, and meet the job's demands as they are.
+    fn is_plain(
+        &self,
+        rows: &Rows,
+        table: TableId,
+        nulls_in: impl Fn(usize) -> Option<u64>,
+    ) -> bool {
+        let is_met = |(slot, demand): &(Slot, Demand)| {
+            let field = self
+                .fields
+                .iter()
+                .position(|field| field.slot.name == slot.name && field.data_type.is_some());
+            let data_type = field.and_then(|index| self.fields[index].data_type.as_ref());
+            match demand {
+                Demand::Key | Demand::NotNull => field.and_then(&nulls_in) == Some(0),
+                Demand::Marker => {
+                    matches!(data_type, None | Some(ColumnType::Bool | ColumnType::Timestamp))
+                }
+                Demand::Order => true,
+                Demand::Partition => false,
+            }
+        };
+        let TableRows { links, demands, .. } = &rows.tables[table];
+        *links == Links::default() && rows.gate.is_none() && demands.iter().all(is_met)
     }
 
     fn read(&mut self, rows: &mut Rows, batch: &RecordBatch) -> Result<Vec<Values>> {
@@ -206,103 +227,6 @@ impl ArrowWalker {
         }
         rows.close(row)
     }
-}
-
-impl Values {
-    fn new(array: &ArrayRef, own: Option<&ColumnType>, stored: Option<ColumnType>) -> Result<Self> {
-        use ColumnType::*;
-        let Some(own) = own else { return Ok(Self::Null) };
-        let cast = |array: &ArrayRef, to: &DataType| {
-            cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() })
-                .map_err(Error::input)
-        };
-        let natural = || cast(array, &own.to_arrow());
-        Ok(match own {
-            Bool => Self::Bool(array.as_boolean().clone()),
-            Byte | Short | Int | Bigint => {
-                Self::Int(cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
-            }
-            Float | Double => {
-                Self::Double(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone())
-            }
-            Decimal { .. } => Self::Decimal(natural()?.as_primitive::<Decimal128Type>().clone()),
-            Date => Self::Date(natural()?.as_primitive::<Date32Type>().clone()),
-            Timestamp => match array.as_primitive_opt::<TimestampNanosecondType>() {
-                Some(nanos) => Self::Nanos(nanos.clone()),
-                None => Self::Micros(natural()?.as_primitive::<TimestampMicrosecondType>().clone()),
-            },
-            Text => Self::Text(natural()?.as_string().clone()),
-            Binary => Self::Binary(natural()?.as_binary().clone()),
-            Nested(_) if stored.is_some_and(|stored| stored.union(own) == Some(stored)) => {
-                let nested = natural()?;
-                if has_nanos(array.data_type()) && *cast(&nested, array.data_type())? != **array {
-                    return Err(Error::input("a nested timestamp is finer than a microsecond")
-                        .with_hint("keep the column as JSON, with columns = { NAME = { data_type = \"json\" } }"));
-                }
-                Self::Nested(nested)
-            }
-            Json if !array.data_type().is_nested() => Self::Json(natural()?.as_string().clone()),
-            Nested(_) | Json => Self::Json(to_json(array)?),
-        })
-    }
-
-    #[inline(always)]
-    fn put(&self, rows: &mut Rows, row: &mut Row, slot: &mut Slot, at: usize) -> Result<()> {
-        match self {
-            Self::Bool(array) if array.is_valid(at) => {
-                rows.put(row, slot, Value::Bool(array.value(at)))
-            }
-            Self::Int(array) if array.is_valid(at) => {
-                rows.put(row, slot, Value::Int(array.value(at)))
-            }
-            Self::Double(array) if array.is_valid(at) => {
-                rows.put(row, slot, Value::Double(array.value(at), ""))
-            }
-            Self::Decimal(array) if array.is_valid(at) => {
-                rows.put(row, slot, Value::Decimal(&array.value(at), array.scale() as u8))
-            }
-            Self::Date(array) if array.is_valid(at) => {
-                rows.put(row, slot, Value::Date(array.value(at)))
-            }
-            Self::Micros(array) if array.is_valid(at) => {
-                rows.put(row, slot, Value::Timestamp(array.value(at)))
-            }
-            Self::Nanos(array) if array.is_valid(at) => match array.value(at) {
-                nanos if nanos % 1000 == 0 => rows.put(row, slot, Value::Timestamp(nanos / 1000)),
-                nanos => {
-                    let text = DateTime::from_timestamp_nanos(nanos)
-                        .to_rfc3339_opts(SecondsFormat::Nanos, true);
-                    rows.put(row, slot, Value::Text(&text))
-                }
-            },
-            Self::Text(array) if array.is_valid(at) => {
-                rows.put(row, slot, Value::Text(array.value(at)))
-            }
-            Self::Json(array) if array.is_valid(at) => {
-                rows.put(row, slot, Value::Json(array.value(at)))
-            }
-            Self::Binary(array) if array.is_valid(at) => {
-                rows.put(row, slot, Value::Binary(array.value(at)))
-            }
-            Self::Nested(array) if array.is_valid(at) => {
-                rows.put(row, slot, Value::Nested(at, array.data_type()))
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-fn inner_fields(data_type: &DataType) -> &[Arc<Field>] {
-    match data_type {
-        DataType::Struct(fields) => fields,
-        DataType::List(field) | DataType::Map(field, _) => std::slice::from_ref(field),
-        _ => &[],
-    }
-}
-
-fn has_nanos(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _))
-        || inner_fields(data_type).iter().any(|field| has_nanos(field.data_type()))
 }
 
 fn has_twin_fields(data_type: &DataType) -> bool {

@@ -6,6 +6,7 @@
 //! written for it, the input is read again with the final types known.
 
 mod arrow;
+mod arrow_values;
 mod csv;
 mod cursor;
 mod ids;

@@ -88,7 +88,7 @@ pub(super) struct Links {
 
 #[derive(Default)]
 pub(super) struct TableRows {
-    count: usize,
+    pub count: usize,
     pub links: Links,
     pub demands: Vec<(Slot, Demand)>,
 }

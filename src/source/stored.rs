@@ -19,10 +19,8 @@ pub struct Stored<'a> {
 impl Stored<'_> {
     /// The type that the job or the stored table gives a column.
     fn type_of(&self, column: &str, resource: &Resource) -> Option<ColumnType> {
-        let stored = self
-            .table
-            .filter(|_| !resource.write.replaces_all())
-            .and_then(|table| table.columns.iter().find(|own| own.name == column));
+        let stored =
+            self.table.and_then(|table| table.columns.iter().find(|own| own.name == column));
         let hinted = || resource.hints.iter().find(|hint| hint.column == column)?.data_type.clone();
         stored.map(|column| column.data_type.clone()).or_else(hinted)
     }

@@ -6,16 +6,18 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 import pytest
+import servers
 from deltalake import DeltaTable, QueryBuilder
 
 
 class Project:
-    """A job that loads `landing` into the table `rows`."""
+    """A job that loads `landing`, or another `source`, into the table `rows`."""
 
     def __init__(self, root):
         self.root = root
         self.table = root / "lake" / "bronze" / "rows"
         self.landed = 0
+        self.source = None
         for folder in ("jobs", "landing"):
             (root / folder).mkdir()
 
@@ -26,16 +28,28 @@ class Project:
     def land(self, records):
         self.next_file("jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
 
-    def run(self, keys="", fails=None):
+    def start(self, keys="", *arguments, **variables):
+        source = self.source or 'type = "filesystem"\nurl = "landing"'
+        glob = "" if self.source else 'glob = "*"'
         (self.root / "jobs" / "job.toml").write_text(
-            'source = { type = "filesystem", url = "landing" }\n'
             'destination = { url = "lake", dataset = "bronze" }\n'
-            f'[resources.rows]\nglob = "*"\n{keys}\n'
+            f"[source]\n{source}\n[resources.rows]\n{glob}\n{keys}\n"
         )
-        command = [os.environ["FRESHET"], "-C", self.root, "run", "job"]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        assert done.returncode == (1 if fails else 0), done.stderr
-        assert (fails or "") in done.stderr
+        command = [os.environ["FRESHET"], "-C", self.root, "run", "job", *arguments]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, text=True, env=os.environ | variables, **pipes)
+
+    def run(self, keys="", *arguments, fails=None):
+        process = self.start(keys, *arguments)
+        receipt, errors = process.communicate()
+        assert process.returncode == (1 if fails else 0), errors
+        assert (fails or "") in errors
+        return receipt
+
+    def ids(self):
+        if not DeltaTable.is_deltatable(str(self.table)):
+            return []
+        return sorted(row["id"] for row in self.query("SELECT id FROM t"))
 
     def query(self, sql):
         result = QueryBuilder().register("t", DeltaTable(self.table)).execute(sql)
@@ -58,6 +72,49 @@ class Project:
         db.sql("SET TimeZone = 'UTC'")
         db.read_parquet(DeltaTable(self.table).file_uris(), union_by_name=True).create_view("t")
         return db.sql(sql).to_arrow_table().to_pylist()
+
+
+class Database:
+    """It starts with no table `rows`, and is the project's source."""
+
+    def __init__(self, project, url, authority=None):
+        self.url, self.authority, self.connection = url, authority, servers.connect(url)
+        self.rows = "`rows`" if url.startswith("mysql") else "rows"
+        self.run(f"DROP TABLE IF EXISTS {self.rows}")
+        project.source = f"type = 'sql_database'\nurl = '{url}'"
+
+    def run(self, *statements):
+        cursor = self.connection.cursor()
+        for statement in statements:
+            cursor.execute(statement)
+        return cursor
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with servers.postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb_server():
+    with servers.mariadb() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(project, postgres_server):
+    return Database(project, *postgres_server)
+
+
+@pytest.fixture
+def mariadb(project, mariadb_server):
+    return Database(project, *mariadb_server)
+
+
+@pytest.fixture
+def sqlite(project):
+    return Database(project, f"sqlite:///{project.root}/source.db")
 
 
 @pytest.fixture

@@ -1,18 +1,25 @@
-"""Starts real object stores on loopback, each with an empty container `tests`."""
+"""Starts real databases and object stores on loopback. Each store has a container `tests`."""
 
 import os
+import signal
 import socket
+import sqlite3
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
+import psycopg
+import pymysql
 from azure.storage.blob import BlobServiceClient
 
 ACCOUNT = "freshet"
 KEY = "ZnJlc2hldC10ZXN0cw=="
+PASSWORD = "only-for-tests"
 
 
 def free_port() -> int:
@@ -33,7 +40,8 @@ def serving(command: list[str], port: int, settings: dict[str, str]) -> Iterator
             raise TimeoutError(f"{command[0]} did not start")
         yield
     finally:
-        server.kill()
+        # PostgreSQL takes this as "at once", and takes its own processes along.
+        server.send_signal(signal.SIGQUIT if "postgres" in " ".join(command) else signal.SIGKILL)
         server.wait()
 
 
@@ -59,3 +67,83 @@ def minio() -> Iterator[str]:
         command = ["minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", folder]
         with serving(command, port, settings):
             yield f"http://127.0.0.1:{port}"
+
+
+def as_server_user(folder: str, command: list[str]) -> list[str]:
+    """Database servers refuse to run as root."""
+    if os.geteuid() != 0:
+        return command
+    subprocess.run(["chown", "-R", "nobody", folder], check=True)
+    return ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", *command]
+
+
+def make_certificates(folder: Path) -> None:
+    """An authority, `ca.pem`, and its certificate for `localhost`."""
+    new = "openssl req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
+    signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE"
+    signed += " -addext subjectAltName=DNS:localhost"
+    for command in (
+        f"{new} -subj /CN=authority -keyout ca.key -out ca.pem",
+        f"{new} -subj /CN=server -keyout key.pem -out cert.pem {signed}",
+    ):
+        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+
+
+@contextmanager
+def postgres() -> Iterator[tuple[str, Path]]:
+    """Its URL, and the certificate of its authority."""
+    port, programs = free_port(), max(Path("/usr/lib/postgresql").glob("*/bin"))
+    with tempfile.TemporaryDirectory() as folder:
+        make_certificates(Path(folder))
+        Path(folder, "password").write_text(PASSWORD)
+        create = f"{programs}/initdb -N -U freshet -A scram-sha-256 -E UTF8 --no-locale"
+        create += f" --pwfile {folder}/password {folder}/data"
+        subprocess.run(as_server_user(folder, create.split()), check=True, capture_output=True)
+        start = f"{programs}/postgres -F -D {folder}/data -h 127.0.0.1 -p {port} -k {folder} -l"
+        start += f" --ssl_cert_file={folder}/cert.pem --ssl_key_file={folder}/key.pem"
+        start += " --timezone=America/Los_Angeles --log_min_messages=panic"
+        url = f"postgresql://freshet:{PASSWORD}@127.0.0.1:{port}/postgres"
+        with serving(as_server_user(folder, start.split()), port, {}):
+            while subprocess.run([programs / "pg_isready", "-qd", url], check=False).returncode:
+                time.sleep(0.1)
+            yield url, Path(folder, "ca.pem")
+
+
+@contextmanager
+def mariadb() -> Iterator[tuple[str, Path]]:
+    """Its URL, and the certificate of its authority."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        make_certificates(Path(folder))
+        Path(folder, "init.sql").write_text(
+            "CREATE DATABASE tests CHARACTER SET utf8mb4;\n"
+            f"CREATE USER freshet@'%' IDENTIFIED BY '{PASSWORD}';\n"
+            "GRANT ALL ON *.* TO freshet@'%' WITH GRANT OPTION;\n"
+        )
+        data = f"--no-defaults --datadir={folder}/data"
+        create = f"mariadb-install-db {data} --skip-test-db"
+        subprocess.run(as_server_user(folder, create.split()), check=True, capture_output=True)
+        start = f"/usr/sbin/mariadbd {data} --bind-address=127.0.0.1 --port={port}"
+        start += f" --socket={folder}/socket --init-file={folder}/init.sql --log-error={folder}/log"
+        start += f" --ssl-cert={folder}/cert.pem --ssl-key={folder}/key.pem --secure-file-priv="
+        start += " --default-time-zone=-08:00 --innodb-buffer-pool-size=2G"
+        with serving(as_server_user(folder, start.split()), port, {}):
+            yield f"mysql://freshet:{PASSWORD}@127.0.0.1:{port}/tests", Path(folder, "ca.pem")
+
+
+def connect(url: str) -> Any:
+    """A DB-API connection that commits each statement."""
+    parts = urlsplit(url)
+    if parts.scheme == "sqlite":
+        return sqlite3.connect(parts.path[1:], isolation_level=None)
+    if parts.scheme == "postgresql":
+        return psycopg.connect(url, autocommit=True)
+    return pymysql.connect(
+        host="127.0.0.1",
+        port=parts.port or 0,
+        user=parts.username,
+        password=PASSWORD,
+        database="tests",
+        autocommit=True,
+        local_infile=True,
+    )

@@ -78,7 +78,7 @@ fn a_backfill_sends_both_bounds_and_loads_once() {
         endpoint = { method = 'POST', json = { query = '{ rows { id }}', from = '{incremental.start_value}', to = ['{incremental.end_value}'] } }");
     project.run().succeeds();
     project.run().succeeds().prints("loaded already");
-    assert_eq!(project.ids("rows"), [1]);
+    assert_eq!((project.ids("rows"), api.requests()[0].method.as_str()), (vec![1], "POST"));
     assert_eq!(
         api.requests()[0].json(),
         json!({"query": "{ rows { id }}", "from": 1767225600, "to": [1769904000]})

@@ -163,3 +163,12 @@ fn a_renamed_job_does_not_load_the_rows_again() {
     project.freshet("run new --adopt job").succeeds();
     assert_eq!(project.ids("rows"), [1]);
 }
+
+#[test]
+fn a_window_with_too_many_rows_is_cut_short_and_doubles_none() {
+    let (project, db) = with_database("", CURSOR, "CREATE TABLE rows (id INTEGER PRIMARY KEY, at INT);
+        WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 260000) INSERT INTO rows SELECT i, i / 20000 FROM n");
+    project.run().succeeds().prints("only among the newest 250000 rows");
+    db.execute_batch("INSERT INTO rows VALUES (-1, 13), (-2, 1)").unwrap();
+    assert_eq!(project.freshet("run job --json").succeeds().json()["tables"][0]["rows"], 2);
+}

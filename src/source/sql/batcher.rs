@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{
     ArrayBuilder, ArrayRef, BinaryBuilder, BooleanBuilder, Date32Builder, Decimal128Builder,
-    Float64Builder, Int64Builder, RecordBatch, StringBuilder, TimestampMicrosecondBuilder,
+    Float64Builder, Int64Builder, RecordBatch, StringArray, TimestampMicrosecondBuilder,
 };
 use arrow::datatypes::{self, Schema};
 
@@ -42,7 +42,8 @@ enum Builder {
     Decimal(Decimal128Builder, u8, u8),
     Date(Date32Builder),
     Time(TimestampMicrosecondBuilder),
-    Text(StringBuilder),
+    /// UTF-8, which is quicker to check for a whole batch.
+    Text(BinaryBuilder),
     Binary(BinaryBuilder),
 }
 
@@ -89,6 +90,12 @@ impl<'a> Batcher<'a> {
     /// Text that is not UTF-8 is kept as bytes.
     #[inline(always)]
     pub fn put_text(&mut self, column: usize, bytes: &[u8]) {
+        if let Some(Builder::Text(own)) = &mut self.columns[column].own
+            && bytes.is_ascii()
+        {
+            self.bytes += bytes.len();
+            return own.append_value(bytes);
+        }
         match str::from_utf8(bytes) {
             Ok(text) => self.put(column, Value::Text(text)),
             Err(_) => self.put(column, Value::Binary(bytes)),
@@ -127,6 +134,7 @@ impl<'a> Batcher<'a> {
                 .iter_mut()
                 .filter_map(|loose| Some((loose.take()?.finish(rows), Some(Role::Loose))));
             for (array, role) in own.into_iter().chain(loose) {
+                let array = array?;
                 let field = datatypes::Field::new(&column.name, array.data_type().clone(), true);
                 fields.push(role.into_iter().fold(field, |field, role| role.give(field)));
                 arrays.push(array);
@@ -178,7 +186,7 @@ impl Builder {
                 Self::Time(TimestampMicrosecondBuilder::new().with_data_type(data_type.to_arrow()))
             }
             ColumnType::Binary => Self::Binary(BinaryBuilder::new()),
-            _ => Self::Text(StringBuilder::new()),
+            _ => Self::Text(BinaryBuilder::new()),
         }
     }
 
@@ -215,8 +223,23 @@ impl Builder {
         with_builder!(self, builder => builder.append_nulls(rows - builder.len()));
     }
 
-    fn finish(&mut self, rows: usize) -> ArrayRef {
+    fn finish(&mut self, rows: usize) -> Result<ArrayRef> {
         self.fill_to(rows);
-        with_builder!(self, builder => ArrayBuilder::finish(builder))
+        // The next batch is likely to need as much room.
+        let next = match self {
+            Self::Int(_) => Some(Self::Int(Int64Builder::with_capacity(rows))),
+            Self::Double(_) => Some(Self::Double(Float64Builder::with_capacity(rows))),
+            Self::Text(text) => Some(Self::Text(BinaryBuilder::with_capacity(
+                rows,
+                text.values_slice().len() * 9 / 8,
+            ))),
+            _ => None,
+        };
+        let array: ArrayRef = match self {
+            Self::Text(text) => Arc::new(StringArray::try_from_binary(text.finish())?),
+            _ => with_builder!(&mut *self, builder => ArrayBuilder::finish(builder)),
+        };
+        next.into_iter().for_each(|next| *self = next);
+        Ok(array)
     }
 }

@@ -119,6 +119,12 @@ fn put(value: &mysql_async::Value, field: &Field, column: usize, rows: &mut Batc
         (&Float(value), _) => rows.put_float(column, value),
         (&Double(value), _) => rows.put(column, Value::Double(value, "")),
         (Bytes(bytes), Some(ColumnType::Binary)) => rows.put(column, Value::Binary(bytes)),
+        // ZEROFILL pads it.
+        (Bytes(digits), Some(ColumnType::Decimal { .. })) => rows.put_text(
+            column,
+            &digits
+                [digits.windows(2).take_while(|pair| pair[0] == b'0' && pair[1] != b'.').count()..],
+        ),
         (Bytes(bytes), _) => rows.put_text(column, bytes),
         (&Date(year, month, day, hour, minute, second, micros), data_type) => {
             let date = NaiveDate::from_ymd_opt(year.into(), month.into(), day.into());

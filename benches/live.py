@@ -1,0 +1,82 @@
+"""Puts a workload's input behind a real server, and gives that server's URL."""
+
+import csv
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+import servers
+from api import api
+
+SALES = """CREATE TABLE sales (id {key} PRIMARY KEY, customer_id bigint, product_id bigint,
+    quantity bigint, price double precision, discount double precision, region text, channel text,
+    returned boolean, updated_at {time}, invoice text, remark text)"""
+PAGE_RECORDS = 5000
+CHILD_RECORDS = 20
+CHILD_DELAY = 0.02
+
+
+@contextmanager
+def postgres(data: Path) -> Iterator[str]:
+    with servers.postgres() as (url, _), servers.connect(url) as db:
+        db.execute(SALES.format(key="bigint", time="timestamptz"))
+        db.execute("SET TimeZone = 'UTC'")
+        with db.cursor().copy("COPY sales FROM STDIN CSV HEADER") as copy:
+            copy.write((data / "sales.csv").read_bytes())
+        db.execute("VACUUM ANALYZE sales")
+        db.execute("CHECKPOINT")
+        yield f"{url}?sslmode=disable"
+
+
+@contextmanager
+def mariadb(data: Path) -> Iterator[str]:
+    with servers.mariadb() as (url, _), servers.connect(url) as db:
+        db.cursor().execute(SALES.format(key="bigint", time="datetime"))
+        load = "LOAD DATA LOCAL INFILE %s INTO TABLE sales FIELDS TERMINATED BY ',' IGNORE 1 LINES"
+        db.cursor().execute(load, [str(data / "sales.csv")])
+        yield url
+
+
+@contextmanager
+def sqlite(data: Path) -> Iterator[str]:
+    file = data / "sales.db"
+    if not file.exists():
+        db = servers.connect(f"sqlite:///{file}")
+        db.execute("BEGIN")
+        db.execute(SALES.format(key="integer", time="datetime"))
+        with (data / "sales.csv").open() as rows:
+            insert = f"INSERT INTO sales VALUES ({', '.join('?' * 12)})"
+            db.executemany(insert, islice(csv.reader(rows), 1, None))
+        db.execute("COMMIT")
+    yield f"sqlite://{file}"
+
+
+def in_pages(data: Path, size: int) -> list[bytes]:
+    lines = (data / "rows.jsonl").read_bytes().splitlines()
+    return [b",".join(lines[start : start + size]) for start in range(0, len(lines), size)]
+
+
+@contextmanager
+def pages(data: Path) -> Iterator[str]:
+    """Each page links to the next, so none can be fetched ahead."""
+    records = in_pages(data, PAGE_RECORDS)
+    links = [b'"/rows?page=%d"' % page for page in range(1, len(records))] + [b"null"]
+    bodies = [b'{"data": [%s], "next": %s}' % page for page in zip(records, links, strict=True)]
+    with api(lambda _, params: bodies[int(params.get("page", 0))]) as url:
+        yield url
+
+
+@contextmanager
+def children(data: Path) -> Iterator[str]:
+    groups = in_pages(data, CHILD_RECORDS)
+
+    def answer(path: str, _: dict[str, str]) -> object:
+        time.sleep(CHILD_DELAY)
+        if path == "/shops":
+            return [{"id": id} for id in range(len(groups))]
+        return b"[%s]" % groups[int(path.split("/")[2])]
+
+    with api(answer) as url:
+        yield url
