@@ -5,7 +5,6 @@ import math
 import os
 import shutil
 import threading
-import time
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -168,7 +167,6 @@ def test_an_open_transaction_holds_the_window_however_far_the_cursor_moves(
         assert project.ids() == [1, 3, 4, 5]
         slow.cursor().execute("COMMIT")
     db.run(insert(6, "09 00:00"))
-    time.sleep(0.2)  # InnoDB renews its list of transactions only after a pause
     project.run(keys)
     assert project.ids() == [1, 2, 3, 4, 5, 6]
     report = json.loads(project.run(keys, "--json"))

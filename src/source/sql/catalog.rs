@@ -86,13 +86,21 @@ impl Catalog<'_> {
                  WHERE locktype = 'virtualxid' AND granted AND datname = current_database() AND usesysid IS NOT NULL AND pid <> pg_backend_pid() AND application_name <> 'freshet'
                  UNION SELECT transaction::text FROM pg_prepared_xacts WHERE database = current_database()"
             }
-            MySql => "SELECT concat(trx_mysql_thread_id, '@', trx_started) FROM information_schema.innodb_trx WHERE trx_is_read_only = 0",
-            SqlServer => "SELECT CAST(transaction_id AS nvarchar(20)) FROM sys.dm_tran_session_transactions WHERE session_id <> @@SPID",
+            // The table innodb_trx is a copy, which stays stale for as long as anyone keeps reading it.
+            MySql => "SHOW ENGINE INNODB STATUS",
+SqlServer => "SELECT CAST(transaction_id AS nvarchar(20)) FROM sys.dm_tran_session_transactions WHERE session_id <> @@SPID",
             Sqlite => return Ok(Vec::new()),
         };
-        self.column(sql, &[]).or_else(|error| {
-            if error.kind == crate::error::Kind::Unavailable { Err(error) } else { Ok(Vec::new()) }
-        })
+        let active = |line: &str| {
+            Some(line.strip_prefix("---TRANSACTION ")?.split_once(", ACTIVE")?.0.to_owned())
+        };
+        match self.column(sql, &[]) {
+            Ok(status) if self.0 == MySql => {
+                Ok(status.join("\n").lines().filter_map(active).collect())
+            }
+            Err(error) if error.kind != crate::error::Kind::Unavailable => Ok(Vec::new()),
+            found => found,
+        }
     }
 
     /// Opens a transaction that only reads, on the snapshot of another if the engine can.

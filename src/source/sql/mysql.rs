@@ -157,9 +157,19 @@ impl Session for MySql {
     }
 
     fn texts(&mut self, sql: &str, params: &[&str]) -> Result<Vec<Vec<String>>> {
-        let rows: Vec<Row> =
-            self.runtime.block_on(self.connection.exec(sql, params.to_vec())).map_err(explain)?;
-        let text = |value| mysql_async::from_value_opt(value).unwrap_or_default();
+        // MySQL cannot prepare every SHOW.
+        let asked = if params.is_empty() {
+            self.connection.query(sql)
+        } else {
+            self.connection.exec(sql, params.to_vec())
+        };
+        let rows: Vec<Row> = self.runtime.block_on(asked).map_err(explain)?;
+        let text = |value| {
+            String::from_utf8_lossy(
+                &mysql_async::from_value_opt::<Vec<u8>>(value).unwrap_or_default(),
+            )
+            .into_owned()
+        };
         Ok(rows.into_iter().map(|row| row.unwrap().into_iter().map(text).collect()).collect())
     }
 
