@@ -82,7 +82,11 @@ impl Seals {
 
     /// Claims the package's number. False if another package has it. It may be called twice.
     pub fn claim(&self, package: &Package) -> Result<bool> {
-        let json = serde_json::to_vec(package)?;
+        // Growing it step by step would take twice the memory.
+        let files: usize =
+            package.resources.iter().map(|resource| resource.ledger.files.len()).sum();
+        let mut json = Vec::with_capacity(400 * files);
+        serde_json::to_writer(&mut json, package)?;
         Ok(self.storage.put_if_absent(&path(&package.job, package.number), json.into())?
             || self.read(&package.job, package.number)?.is_some_and(|sealed| {
                 (&sealed.load_id, &sealed.purpose) == (&package.load_id, &package.purpose)

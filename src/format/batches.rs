@@ -72,19 +72,15 @@ pub fn in_slices(
     })
 }
 
-/// Runs each piece of work on a thread of its own, a few batches ahead of the reader.
-pub fn produce(
-    work: impl IntoIterator<Item = impl FnOnce(&Outlet) -> Result<()> + Send + 'static>,
-) -> Result<Batches> {
+/// Runs `work` on a thread of its own, a few batches ahead of the reader.
+pub fn produce(work: impl FnOnce(&Outlet) -> Result<()> + Send + 'static) -> Result<Batches> {
     let (sender, receiver) = sync_channel(4);
-    for piece in work {
-        let outlet = Outlet(sender.clone());
-        std::thread::Builder::new().spawn(move || {
-            if let Err(error) = guarded(|| piece(&outlet)) {
-                let _ = outlet.0.send(Err(error));
-            }
-        })?;
-    }
+    let outlet = Outlet(sender);
+    std::thread::Builder::new().spawn(move || {
+        if let Err(error) = guarded(|| work(&outlet)) {
+            let _ = outlet.0.send(Err(error));
+        }
+    })?;
     Ok(Box::new(std::iter::from_fn(move || receive(&receiver))))
 }
 

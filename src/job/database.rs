@@ -189,7 +189,10 @@ impl DatabaseConfig {
                 ("user", _) => self.user = value.into_owned(),
                 ("password", _) => self.password = Some(Secret(value.into_owned())),
                 // These speak to other drivers.
-                ("driver" | "charset" | "channelbinding", _) => {}
+                (
+                    "driver" | "charset" | "channelbinding" | "connecttimeout" | "applicationname",
+                    _,
+                ) => {}
                 _ => {
                     return Err(Error::usage(format!("`url` has an unknown option or value at `{key}`"))
                         .with_hint("it takes sslmode (disable or require), sslrootcert, host, port, user and password, and for MySQL and SQL Server trust_server_certificate"));

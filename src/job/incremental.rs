@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::WriteRules;
 use crate::error::{Error, Result};
-use crate::schema::Naming;
+use crate::schema::{ColumnType, Naming};
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -68,9 +68,9 @@ impl Incremental {
         if [self.lag, self.window.unwrap_or(0.0)].iter().any(|span| span.is_nan() || *span < 0.0) {
             return Err(Error::usage("`lag` and `window` cannot be negative"));
         }
-        if self.window.is_some() && !self.tracks_ties() {
+        if self.window.is_some() && !self.rereads() {
             return Err(Error::usage(
-                "`window` does not go with `lag`, `end_value`, an open `range_start`, or a cursor that is the `range` or in the `merge_key`",
+                "`window` does not go with `lag`, `end_value` or an open `range_start`",
             ));
         }
         if self
@@ -101,10 +101,27 @@ impl Incremental {
 
     /// Whether records at the cursor's value must be remembered, to know them when they return.
     pub fn tracks_ties(&self) -> bool {
-        self.range_start != Some(Edge::Open)
-            && self.lag == 0.0
-            && self.end_value.is_none()
-            && !self.swaps_ties
+        self.rereads() && !self.swaps_ties
+    }
+
+    fn rereads(&self) -> bool {
+        self.range_start != Some(Edge::Open) && self.lag == 0.0 && self.end_value.is_none()
+    }
+
+    /// In the units of `lag`. Where a value stands for a group, numbers count groups.
+    pub fn window_of(&self, data_type: &ColumnType) -> f64 {
+        self.window.unwrap_or(match data_type {
+            ColumnType::Timestamp => 600.0,
+            _ if self.swaps_ties || *data_type == ColumnType::Date => 1.0,
+            _ => 1000.0,
+        })
+    }
+
+    /// Groups that are swapped whole need no memory of their rows, so their window is a lag.
+    pub fn lag_of(&self, data_type: &ColumnType) -> f64 {
+        let has_window =
+            self.may_be_late && self.swaps_ties && self.rereads() && *data_type != ColumnType::Text;
+        if has_window { self.window_of(data_type) } else { self.lag }
     }
 }
 

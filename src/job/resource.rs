@@ -97,6 +97,8 @@ pub struct ResourceKeys {
     pub endpoint: Option<WordOr<String, Box<EndpointKeys>>>,
     pub include_from_parent: Names,
     pub selected: Option<bool>,
+    /// dlt's key, for what is always so.
+    pub parallelized: bool,
     pub table: Option<String>,
     pub schema: Option<String>,
     pub query: Option<String>,
@@ -296,14 +298,15 @@ impl Resource {
         let is_given = |name: &String| self.takes_column(name);
 
         let is_needed = self.write.primary_key.is_empty()
-            && self.write.merge_key.is_empty()
+            && (self.write.merge_key.is_empty()
+                || key.iter().all(|name| self.write.merge_key.contains(&self.column_of(name))))
             && (self.write.is_selective() || self.incremental.is_some());
         self.with(|keys| {
             keys.awaits_key = false;
             if is_needed && key.iter().all(is_given) {
                 keys.primary_key.0 = key.iter().map(|name| self.column_of(name)).collect();
             }
-        })
+        }).map_err(|error| error.with_hint("the source names no primary key among the columns that are read; declare the resource with a `primary_key` or another `write_disposition`, or leave it out"))
     }
 
     /// Whether a table's column is read. Those that freshet fills itself must be renamed for that.

@@ -20,6 +20,36 @@ impl Secrets {
         }
     }
 
+    /// For a value that was typed in, going by the name of its key; and for a URL's password.
+    pub fn add_if_named(&mut self, key: &str, value: &str) {
+        let key = key.to_lowercase().replace(['-', '_'], "");
+        let endings = [
+            "token",
+            "apikey",
+            "accesskey",
+            "privatekey",
+            "subscriptionkey",
+            "authorization",
+            "cookie",
+            "pwd",
+        ];
+        if key == "key"
+            || key.contains("password")
+            || key.contains("secret")
+            || endings.iter().any(|ending| key.ends_with(ending))
+        {
+            self.add(value.strip_prefix("Bearer ").unwrap_or(value), "…");
+        }
+        let password = || value.split_once("://")?.1.rsplit_once('@')?.0.split_once(':');
+        password().inspect(|(_, password)| self.add(password, "…"));
+    }
+
+    pub fn add_all_named(&mut self, key: &str, json: &serde_json::Value) {
+        json.as_str().inspect(|value| self.add_if_named(key, value));
+        json.as_array().into_iter().flatten().for_each(|one| self.add_all_named(key, one));
+        json.as_object().into_iter().flatten().for_each(|(key, one)| self.add_all_named(key, one));
+    }
+
     pub fn extend(&mut self, other: &Self) {
         other.0.iter().for_each(|(value, label)| self.add(&value.0, label));
     }

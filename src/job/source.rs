@@ -20,7 +20,7 @@ use crate::storage::{Location, Secret};
 
 /// The columns that carry a Delta table's changes into a merge.
 pub const CHANGE_VERSION: &str = "_commit_version";
-pub const CHANGE_DELETES: &str = "_deleted";
+pub const CHANGE_DELETES: &str = "_commit_deleted";
 
 #[derive(Debug, Clone)]
 pub enum SourceConfig {

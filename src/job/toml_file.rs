@@ -35,7 +35,10 @@ pub fn parse<T: DeserializeOwned>(
     let mut file =
         TomlFile { root, name, text, substituted: Vec::new(), secrets: Secrets::default() };
     let mut document = DeTable::parse(text).map_err(|error| file.explain(&error))?;
-    document.get_mut().iter_mut().try_for_each(|(_, value)| file.substitute(value))?;
+    document
+        .get_mut()
+        .iter_mut()
+        .try_for_each(|(key, value)| file.substitute(key.get_ref(), value))?;
     prepare(document.get_mut());
     let keys = T::deserialize(toml::de::Deserializer::from(document));
     Ok((keys.map_err(|error| file.explain(&error))?, file.secrets))
@@ -51,17 +54,24 @@ struct TomlFile<'a> {
 }
 
 impl TomlFile<'_> {
-    fn substitute(&mut self, value: &mut toml::Spanned<DeValue>) -> Result<()> {
+    fn substitute(&mut self, key: &str, value: &mut toml::Spanned<DeValue>) -> Result<()> {
         let offset = value.span().start;
         match value.get_mut() {
             DeValue::Table(table) => {
-                table.iter_mut().try_for_each(|(_, value)| self.substitute(value))
+                table.iter_mut().try_for_each(|(key, value)| self.substitute(key.get_ref(), value))
             }
-            DeValue::Array(array) => array.iter_mut().try_for_each(|value| self.substitute(value)),
+            DeValue::Array(array) => {
+                array.iter_mut().try_for_each(|value| self.substitute(key, value))
+            }
             DeValue::String(text) if text.contains("${") => {
                 let expanded = self.expand(text).map_err(|cause| self.error(offset, &cause))?;
                 self.substituted.push((expanded.clone(), text.to_string()));
+                self.secrets.add_if_named(key, &expanded);
                 *text = expanded.into();
+                Ok(())
+            }
+            DeValue::String(text) => {
+                self.secrets.add_if_named(key, text);
                 Ok(())
             }
             _ => Ok(()),

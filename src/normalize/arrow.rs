@@ -98,6 +98,10 @@ impl ArrowWalker {
         Ok(Self { fields })
     }
 
+    pub fn has(&self, column: &str) -> bool {
+        self.fields.iter().any(|field| field.slot.name == column)
+    }
+
     /// Adds the root table and the file's columns, and gives the column of each field.
     pub fn declare(&mut self, rows: &mut Rows) -> Result<Option<(TableId, Vec<Option<ColumnId>>)>> {
         let Some(table) = rows.root_table()? else { return Ok(None) };

@@ -210,7 +210,7 @@ impl Peak {
                 .find_table(&resource.table)
                 .into_iter()
                 .flat_map(|root| family.columns_of(root));
-            columns.extend(all.map(|column| column.name).filter(|name| !resource.reserves(name)));
+            columns.extend(all.map(|column| column.name).filter(|name| task.lookback.reads(name)));
         }
         let (cursor, is_cut) = recent.close(task, keys, cursor, columns)?;
         notes.extend(is_cut.then(|| {
@@ -291,6 +291,12 @@ impl<'a> Rows<'a> {
             known.is_some_and(|known| {
                 known.digests.binary_search(&self.digest_of(&mut known_by, row)).is_ok()
             })
+        };
+        // A database's zero date or infinity is stored as a null.
+        let found = if matches!(found, Found::Misfit) && gate.keys.may_be_late {
+            Found::Missing
+        } else {
+            found
         };
         let is_admitted = gate.admits(found, Digests { tie: digest, recent }, is_known);
         gate.known_by = known_by;

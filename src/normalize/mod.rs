@@ -22,7 +22,7 @@ mod turns;
 mod window;
 mod worker;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -42,6 +42,7 @@ use cursor::Peak;
 pub use cursor::inherited_ties;
 pub use rejects::{Reject, RejectFile};
 use turns::{Ending, Turns};
+pub use window::Lookback;
 use worker::{Tally, Worker, Written};
 
 /// For input whose size is not known. Each thread that gets a batch writes its own files.
@@ -76,8 +77,7 @@ pub struct Task<'a> {
     pub package: &'a Package,
     /// Where an incremental resource starts.
     pub cursor: Option<&'a Cursor>,
-    /// Those of the source, which may yet commit rows behind the cursor.
-    pub open_transactions: &'a [String],
+    pub lookback: &'a Lookback,
     /// Each table's files go into a folder of its name in here. Without it, none are written.
     pub folder: Option<&'a Path>,
     /// The inputs are a package's own files, so their names and ids stay as they are.
@@ -188,9 +188,14 @@ fn gather(task: &Task, family: &Family, tallies: Vec<Tally>, chunks: Chunks) -> 
     let mut written = vec![Written::default(); family.tables().len()];
     let (mut left_out, mut rejects, mut peak) = (LeftOut::default(), Vec::new(), Peak::default());
     let (mut origins, mut skipped) = (BTreeSet::new(), RoaringTreemap::new());
+    let mut misfits = BTreeMap::<_, u64>::new();
     for tally in tallies {
         origins.extend(tally.origins);
         skipped |= tally.skipped;
+        tally
+            .misfits
+            .into_iter()
+            .for_each(|(name, values)| *misfits.entry(name).or_default() += values);
         for (sum, own) in written.iter_mut().zip(tally.tables) {
             sum.files.extend(own.files);
             sum.runs.extend(own.runs);
@@ -220,6 +225,13 @@ fn gather(task: &Task, family: &Family, tallies: Vec<Tally>, chunks: Chunks) -> 
     // A child's name starts with its parent's.
     tables.sort_by(|a, b| b.0.name.cmp(&a.0.name));
     let mut notes = chunks.notes();
+    notes.extend(misfits.into_iter().map(|(name, values)| {
+        format!(
+            "{}: `{name}` has {} that the column's own type cannot hold",
+            resource.table,
+            crate::words::count(values, "value")
+        )
+    }));
     let cursor = peak.into_cursor(task, family, &mut notes)?;
     let mut write = resource.write.clone();
     let root = family.find_table(&resource.table);

@@ -16,6 +16,25 @@ use crate::schema::{ColumnType, Point};
 /// Each is kept in the seal.
 pub const MAX_ROWS: usize = 250_000;
 
+/// What a database tells for its window.
+#[derive(Clone, Default)]
+pub struct Lookback {
+    /// They may yet commit rows behind the cursor.
+    pub open_transactions: Vec<String>,
+    /// Those of the table's columns that the run reads.
+    pub columns: Vec<String>,
+}
+
+impl Lookback {
+    pub const NONE: &Self = &Self { open_transactions: Vec::new(), columns: Vec::new() };
+
+    /// A variant is read with its column.
+    pub fn reads(&self, column: &str) -> bool {
+        let base = column.split("__v_").next().unwrap_or(column);
+        self.columns.iter().any(|own| own.eq_ignore_ascii_case(base) || own == column)
+    }
+}
+
 /// The rows that a run has met, whether it loaded them or knew them.
 #[derive(Default)]
 pub struct Recent {
@@ -85,7 +104,7 @@ impl Recent {
         let (keys, data_type) = (task.resource.incremental.as_ref()?, self.data_type.as_ref()?);
         let held = holds(task, keys).into_values().map(|mark| self.point(&mark?)?.rank());
         let lowest = Point::of_rank(held.chain([peak]).min()??, data_type)?;
-        lowest.lowered(keys.window.unwrap_or(usual_window(data_type)))?.rank()
+        lowest.lowered(keys.window_of(data_type))?.rank()
     }
 
     /// Gives `cursor` its window. Also says whether that had to be cut short.
@@ -134,13 +153,5 @@ fn holds(task: &Task, keys: &Incremental) -> BTreeMap<String, Option<String>> {
         Some(mark) => mark.clone(),
         None => task.cursor.map(|cursor| cursor.value.clone()),
     };
-    task.open_transactions.iter().map(|id| (id.clone(), mark(id))).collect()
-}
-
-fn usual_window(data_type: &ColumnType) -> f64 {
-    match data_type {
-        ColumnType::Timestamp => 600.0,
-        ColumnType::Date => 1.0,
-        _ => 1000.0,
-    }
+    task.lookback.open_transactions.iter().map(|id| (id.clone(), mark(id))).collect()
 }

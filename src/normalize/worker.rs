@@ -1,6 +1,6 @@
 //! One thread's part of a pass: take a chunk, parse it, encode it, and so on to the end.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -30,6 +30,8 @@ pub struct Tally {
     pub left_out: LeftOut,
     pub rejects: RejectFile,
     pub peak: Peak,
+    /// How many values of typed batches went to each variant column.
+    pub misfits: BTreeMap<String, u64>,
     pub skipped: RoaringTreemap,
     pub origins: BTreeSet<[String; 3]>,
 }
@@ -106,7 +108,19 @@ impl<'t, 'a> Worker<'t, 'a> {
     fn batch(&mut self, chunk: &Chunk, batch: &RecordBatch) -> Result<Option<()>> {
         match ArrowWalker::new(&self.rows, batch.schema_ref()) {
             _ if batch.num_rows() == 0 => Ok(None),
-            Ok(mut walker) => self.step(chunk, 0, |rows| walker.batch(rows, batch)),
+            Ok(mut walker) => {
+                let stepped = self.step(chunk, 0, |rows| walker.batch(rows, batch))?;
+                for (id, cells) in
+                    self.rows.cells.iter().enumerate().filter(|(_, cells)| cells.values() > 0)
+                {
+                    let name = &self.rows.family.column(id).name;
+                    if name.contains("__v_") && !walker.has(name) {
+                        *self.tally.misfits.entry(name.clone()).or_default() +=
+                            cells.values() as u64;
+                    }
+                }
+                Ok(stepped)
+            }
             Err(error) => self
                 .fail_in_turn(error.at(&self.rows.context.task.inputs[chunk.input].name))
                 .map(Some),

@@ -56,6 +56,11 @@ impl Cells {
         })
     }
 
+    /// How many of its rows are not null.
+    pub fn values(&self) -> usize {
+        self.words.len()
+    }
+
     pub fn clear(&mut self) {
         (self.end, self.free_row, self.nested) = (0, 0, None);
         self.gaps.clear();

@@ -85,10 +85,11 @@ impl Limits {
             return Ok(Self { start, is_resumed: false, end });
         }
         let mark = parse("the stored cursor", stored.map(|cursor| &cursor.value))?;
-        let is_resumed = mark.is_some() && keys.lag == 0.0;
+        let lag = keys.lag_of(data_type);
+        let is_resumed = mark.is_some() && lag == 0.0;
         let start = match (mark, initial) {
             (mark, _) if is_resumed => mark,
-            (mark, initial) => match (mark.and_then(|mark| mark.lowered(keys.lag)), initial) {
+            (mark, initial) => match (mark.and_then(|mark| mark.lowered(lag)), initial) {
                 (Some(lowered), Some(initial)) if lowered.compare(&initial) == Some(Less) => {
                     Some(initial)
                 }

@@ -12,9 +12,9 @@ use super::{CursorReport, Interval, ResourceReport, Run, Stage, TableReport};
 use crate::destination::{Destination, StoredTable};
 use crate::error::{Error, Kind, Result};
 use crate::format::Input;
-use crate::job::{Job, OnBadFile, Resource, WriteRules};
-use crate::normalize::{Normalized, Reject, RejectFile, Task, normalize};
-use crate::package::{Package, ResourceLoad, TableLoad};
+use crate::job::{Job, OnBadFile, Resource, WriteDisposition, WriteRules};
+use crate::normalize::{Lookback, Normalized, Reject, RejectFile, Task, normalize};
+use crate::package::{Package, ResourceLoad, TableLoad, Window};
 use crate::schema::is_within;
 use crate::source::{FileRecord, Plan};
 
@@ -133,7 +133,7 @@ impl<'a> Run<'a> {
             stored: &[],
             other_roots: &[],
             cursor: None,
-            open_transactions: &[],
+            lookback: Lookback::NONE,
             folder: None,
             is_normalized: false,
             tuning,
@@ -154,16 +154,28 @@ impl<'a> Run<'a> {
             self.check_sealed(table, package)?;
         }
         self.check_owner(resource)?;
-        let (cursor, is_from_table) = self.cursor(resource, &stored, takeover, package)?;
+        let (mut cursor, is_from_table) = self.cursor(resource, &stored, takeover, package)?;
+        let lookback = &plan.lookback().clone();
+        // Without a column by which its rows are known, they would all pass for new.
+        let is_blind =
+            |window: &mut Window| !window.loaded.columns.iter().all(|name| lookback.reads(name));
+        if let Some(cursor) = cursor.as_mut().filter(|_| {
+            resource.write.disposition == WriteDisposition::Append && !lookback.columns.is_empty()
+        }) && cursor.window.take_if(is_blind).is_some()
+        {
+            asides.notes.push(format!(
+                "{}: a column has gone, so this run cannot look for late commits",
+                resource.table
+            ));
+        }
         let schemas: Vec<_> = stored.iter().map(|table| table.schema.clone()).collect();
         let folder = self.folder_of(package);
         let folder = (!self.options.dry_run && resource.is_selected()).then_some(folder.as_path());
-        let open_transactions = &plan.open_transactions().to_vec();
         let task = Task {
             stored: &schemas,
             other_roots: &other_roots,
             cursor: cursor.as_ref(),
-            open_transactions,
+            lookback,
             folder,
             ..self.task(resource, &[], package)
         };

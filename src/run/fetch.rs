@@ -64,6 +64,10 @@ impl Run<'_> {
                 .source_state(&resource.table)?
                 .filter(|_| keeps_state(&resource) && !resource.write.starts_empty);
         }
+        root.as_ref()
+            .filter(|_| !resource.write.starts_empty)
+            .map(|root| check_sequel(&resource, root, state.is_some()))
+            .transpose()?;
         let options = PlanOptions {
             ledger: &self.pipeline.ledger(&ledger),
             stored: Stored {
@@ -162,6 +166,30 @@ pub fn keeps_state(resource: &Resource) -> bool {
         && (!resource.write.is_snapshot()
             || resource.write.starts_empty
                 && resource.write.disposition != WriteDisposition::Replace)
+}
+
+/// Whether a run can go on from the rows that the table has.
+fn check_sequel(resource: &Resource, root: &StoredTable, has_state: bool) -> Result<()> {
+    let is_stored = |key: &&String| {
+        root.schema
+            .columns
+            .iter()
+            .any(|column| column.name == **key || resource.naming.normalize(&column.name) == **key)
+    };
+    let problem = match resource
+        .write
+        .primary_key
+        .iter()
+        .find(|key| resource.write.is_selective() && !is_stored(key))
+    {
+        Some(key) => format!("has no column `{key}`, so its rows would not match their new key"),
+        None if resource.keys().change_data_feed && !has_state => {
+            "is not at a known version of its source, so it would miss deletions".to_owned()
+        }
+        None => return Ok(()),
+    };
+    Err(Error::input(format!("`{}` {problem}", resource.table))
+        .with_hint(format!("load it anew, with --full-refresh {}", resource.table)))
 }
 
 fn check_parent(resource: &Resource, parent: &Planned) -> Result<()> {

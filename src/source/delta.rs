@@ -11,6 +11,7 @@ use buoyant_kernel::table_changes::TableChanges;
 use buoyant_kernel::{Engine, Snapshot, SnapshotRef};
 use serde::{Deserialize, Serialize};
 
+use super::columns::check_names;
 use super::{Fetched, Plan, PlanOptions, Source, Stored};
 use crate::error::{At, Error, Kind, Result};
 use crate::fabric;
@@ -34,6 +35,7 @@ struct Table {
     head: SnapshotRef,
     /// The columns that the resource takes.
     columns: Vec<String>,
+    notes: Vec<String>,
 }
 
 /// How far the change data feed is loaded.
@@ -59,13 +61,19 @@ impl DeltaTables {
             },
         );
         let head = head.at(storage.location.url())?;
+        let schema = head.schema();
+        let names = schema
+            .fields()
+            .map(|field| field.name().as_str())
+            .chain([CHANGE_VERSION, CHANGE_DELETES]);
+        let notes = check_names(resource, &Vec::from_iter(names))?;
         let columns = head
             .schema()
             .fields()
             .map(|field| field.name().clone())
             .filter(|name| resource.takes_column(name))
             .collect();
-        Ok(Table { storage, engine, head, columns })
+        Ok(Table { storage, engine, head, columns, notes })
     }
 }
 
@@ -84,12 +92,18 @@ impl Source for DeltaTables {
     fn check(&self, resource: &Resource) -> Result<String> {
         let table = self.open(resource)?;
         table.check_feed(resource)?;
-        Ok(format!("{} columns at version {}", table.columns.len(), table.head.version()))
+        Ok([
+            vec![format!("{} columns at version {}", table.columns.len(), table.head.version())],
+            table.notes,
+        ]
+        .concat()
+        .join("; "))
     }
 
     fn plan(&self, resource: &Resource, options: &PlanOptions) -> Result<Box<dyn Plan>> {
         let table = self.open(resource)?;
         table.check_feed(resource)?;
+        let notes = table.notes.clone();
         let (url, has_feed) = (table.storage.location.url(), resource.keys().change_data_feed);
         let now = Feed {
             table_id: table.head.table_configuration().metadata().id().to_owned(),
@@ -118,7 +132,7 @@ impl Source for DeltaTables {
         };
         fetched.state = has_feed.then(|| serde_json::to_value(now)).transpose()?;
         fetched.datasets.extend(resource.keys().table.is_none().then(|| Dataset::at(&url)));
-        fetched.notes.extend(options.stored.note_on_repeats(resource));
+        fetched.notes.extend(notes.into_iter().chain(options.stored.note_on_repeats(resource)));
         Ok(Box::new(fetched))
     }
 }
@@ -127,7 +141,7 @@ fn stream(
     name: &str,
     read: impl Fn(&Outlet) -> Result<()> + Clone + Send + Sync + 'static,
 ) -> Fetched {
-    Fetched::of_batches(name, Stream(Arc::new(move || produce([read.clone()]))))
+    Fetched::of_batches(name, Stream(Arc::new(move || produce(read.clone()))))
 }
 
 impl Table {

@@ -1,5 +1,6 @@
 //! Sources say what there is to read. The normaliser does the reading.
 
+mod columns;
 mod command;
 mod delta;
 mod filesystem;
@@ -26,6 +27,7 @@ use crate::error::{Error, Result};
 use crate::format::{Digest, Input};
 use crate::job::{Job, Resource, SourceConfig};
 use crate::lineage::Dataset;
+use crate::normalize::Lookback;
 use crate::progress::Progress;
 use crate::state::Ledger;
 
@@ -134,9 +136,8 @@ pub trait Plan {
         None
     }
 
-    /// Those that may yet commit rows behind the cursor.
-    fn open_transactions(&self) -> &[String] {
-        &[]
+    fn lookback(&self) -> &Lookback {
+        Lookback::NONE
     }
 
     /// Fails with [`crate::error::Kind::Raced`] if an input changed while it was read.

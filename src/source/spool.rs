@@ -12,6 +12,7 @@ use crate::error::{At, Error, Result};
 use crate::format::{Body, Input, Stream};
 use crate::job::{Format, Resource};
 use crate::lineage::Dataset;
+use crate::normalize::Lookback;
 use crate::storage::remove_folder;
 
 /// Records lie in a file, since they may be read twice.
@@ -32,7 +33,7 @@ pub struct Fetched {
     /// What was read, for lineage.
     pub datasets: Vec<Dataset>,
     pub notes: Vec<String>,
-    pub(super) open_transactions: Vec<String>,
+    pub(super) lookback: Lookback,
     input: Option<Input>,
     is_due: bool,
     folder: Option<TempDir>,
@@ -139,7 +140,7 @@ impl Plan for Fetched {
         self.state.as_ref()
     }
 
-    fn open_transactions(&self) -> &[String] {
-        &self.open_transactions
+    fn lookback(&self) -> &Lookback {
+        &self.lookback
     }
 }

@@ -45,7 +45,8 @@ impl Stored<'_> {
         Ok((Limits::new(&keys, self.cursor, &data_type)?, data_type))
     }
 
-    /// The same for a source whose cursor column has this type. None if the table orders it otherwise.
+    /// The same for a source whose cursor column has this type. None if the table orders it otherwise,
+    /// or if all rows must be read.
     pub(super) fn limits_as(
         &self,
         own: &ColumnType,
@@ -53,6 +54,17 @@ impl Stored<'_> {
         resource: &Resource,
     ) -> Result<Option<Limits>> {
         let data_type = self.type_of(&keys.cursor_path, resource).unwrap_or(own.clone());
+        // The normaliser must see all of a group, to refuse a cursor that would split it.
+        let write = &resource.write;
+        let is_one_row = !write.primary_key.is_empty()
+            && write.primary_key.iter().all(|key| write.merge_key.contains(key));
+        let has_groups = write.range.is_some()
+            || write.disposition == WriteDisposition::Merge
+                && !write.merge_key.is_empty()
+                && !is_one_row;
+        if has_groups && !keys.swaps_ties {
+            return Ok(None);
+        }
         let is_exact =
             |data_type: &ColumnType| matches!(Point::of_rank(0, data_type), Some(Point::Exact(..)));
         let is_alike = data_type == *own && !own.to_arrow().is_floating()

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import shutil
+import subprocess
 import threading
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -240,6 +241,54 @@ def test_ranges_share_one_snapshot(project, postgres):
         is_done.set()
         mover.join()
     assert project.ids() == list(range(1, 20_001))
+
+
+@pytest.mark.parametrize("width", [1, 900])
+def test_a_table_that_is_being_reloaded_never_looks_empty(project, postgres, width):
+    fill = f"SELECT id, repeat('x', {width}) FROM generate_series(1, 20000) id"
+    postgres.run(f"CREATE TABLE rows AS {fill}")
+    is_done = threading.Event()
+
+    def reload():
+        while not is_done.is_set():
+            postgres.run(
+                f"BEGIN; TRUNCATE rows; INSERT INTO rows {fill}; SELECT pg_sleep(0.1); END"
+            )
+
+    loader = threading.Thread(target=reload)
+    loader.start()
+    try:
+        for _ in range(3):
+            project.run("write_disposition = 'replace'")
+            assert project.ids() == list(range(1, 20_001))
+    finally:
+        is_done.set()
+        loader.join()
+
+
+def test_a_daemon_stops_while_its_query_waits_for_a_lock(project, postgres):
+    postgres.run("CREATE TABLE rows (id int)")
+    project.run("[trigger]\ncron = '* * * * * *'")
+    command = [os.environ["FRESHET"], "-C", project.root, "daemon", "--listen", "127.0.0.1:0"]
+    with postgres.connection.transaction(), subprocess.Popen(command) as daemon:
+        postgres.run("LOCK rows")
+        while not postgres.run("SELECT 1 FROM pg_locks WHERE NOT granted").fetchall():
+            assert daemon.poll() is None
+        daemon.terminate()
+        assert daemon.wait(timeout=15) == 0
+
+
+def test_a_user_needs_the_right_only_to_the_columns_that_are_read(project, db):
+    db.run(
+        f"CREATE TABLE {db.rows} (id int, hidden int)",
+        f"INSERT INTO {db.rows} VALUES (1, 1)",
+        f"CREATE USER guest {'IDENTIFIED BY' if 'mysql' in db.url else 'PASSWORD'} '{servers.PASSWORD}'",
+        f"GRANT SELECT (id) ON {db.rows} TO guest",
+    )
+    project.source = project.source.replace("//freshet:", "//guest:")
+    project.run(fails="denied")
+    project.run("include = ['id']\nincremental = { cursor_path = 'id' }")
+    assert project.ids() == [1]
 
 
 def test_key_ranges_take_each_row_once(project, mariadb):

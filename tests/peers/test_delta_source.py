@@ -1,7 +1,9 @@
 """Delta tables of other writers as a source."""
 
 import json
+import os
 import shutil
+import subprocess
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -97,6 +99,10 @@ def test_the_change_feed_carries_inserts_updates_and_deletes(project, source, di
     check()
     write(source, [1, 9], "anew", mode="overwrite")
     check()
+    rewind = [os.environ["FRESHET"], "-C", project.root, "state", "rewind", "job", "rows"]
+    subprocess.run(rewind, check=True)
+    project.run(f"{FEED}'{disposition}'", fails="would miss deletions")
+    project.run(f"{FEED}'{disposition}'", "--full-refresh")
     shutil.rmtree(source)
     write(source, [8], configuration={"delta.enableChangeDataFeed": "true"})
     project.run(f"{FEED}'{disposition}'", fails="--full-refresh")

@@ -130,3 +130,18 @@ fn a_tap_gets_its_settings_a_catalog_of_one_stream_and_its_state() {
         [false, true]
     );
 }
+
+#[test]
+fn a_tap_that_never_sends_the_stream_keeps_no_state_and_its_settings_stay_hidden() {
+    let script = r#"if [ -f broken ]; then cat "$2" >&2; exit 1; fi
+        echo '{"type": "RECORD", "stream": "Rows", "record": {}}'; echo '{"type": "STATE", "value": {}}'"#;
+    let project =
+        with_script("protocol = 'singer'\ncatalog = false\nconfig = 'tap.json'", "", script);
+    project.write(
+        "tap.json",
+        r#"{"login": {"client_secret": "hunter21"}, "url": "mysql://me:hunter22@db"}"#,
+    );
+    project.run().fails(1, &["no stream `rows`", "one of: Rows"]);
+    project.write("broken", "");
+    assert!(!project.run().fails(1, &["client_secret"]).stderr.contains("hunter"));
+}

@@ -74,6 +74,7 @@ fn a_key_is_in_no_message_and_no_record_even_if_the_server_repeats_it() {
     let projects = [
         api.project(&typed, ""),
         api.project("max_attempts = 1", "endpoint = { params = { key = '${KEY}' } }"),
+        api.project("max_attempts = 1", &format!("endpoint = {{ params = {{ key = '{KEY}' }} }}")),
     ];
     let check = |words: &str| {
         for project in &projects {
@@ -92,7 +93,7 @@ fn a_key_is_in_no_message_and_no_record_even_if_the_server_repeats_it() {
 fn passing_faults_are_retried_and_a_wait_is_kept() {
     let api = Api::start(|asked| match asked.number {
         0 => (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]).into_response(),
-        1 => StatusCode::BAD_GATEWAY.into_response(),
+        1 => (StatusCode::FORBIDDEN, [("retry-after", "0")]).into_response(),
         number => {
             std::thread::sleep(Duration::from_millis(if number == 2 { 1500 } else { 0 }));
             Json(rows([1])).into_response()

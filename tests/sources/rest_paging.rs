@@ -275,3 +275,77 @@ fn a_server_may_scroll_under_one_cursor() {
         Api::json(|asked| json!({"data": page(Some(3 * asked.number as i64)).0, "id": "same"}));
     loads_all("paginator = { type = 'cursor', cursor_path = 'id', cursor_repeats = true }", &api);
 }
+
+#[test]
+fn an_offset_counts_as_the_server_does() {
+    let from = |asked: &Asked| asked.number_at("offset").unwrap();
+    let orders = move |asked: &Asked| {
+        (from(asked)..(from(asked) + 2).min(5))
+            .map(|order| json!({"lines": rows(2 * order..2 * order + 2)}))
+            .collect::<Value>()
+    };
+    loads_all(
+        "data_selector = '[*].lines[*]', paginator = { type = 'offset', limit = 2 }",
+        &Api::json(orders),
+    );
+    let with_hidden = [0, -1, 1, 2, 3, -1, 4, 5, 6, 7, 8, 9];
+    let visible = move |asked: &Asked| {
+        rows(with_hidden.into_iter().skip(from(asked) as usize).take(3).filter(|id| *id >= 0))
+    };
+    loads_all("paginator = { type = 'offset', limit = 3 }", &Api::json(visible));
+}
+
+#[test]
+fn pages_may_count_from_zero_or_one_and_have_a_gap() {
+    for base in [0, 1] {
+        let api = Api::json(move |asked| {
+            let number = asked.number_at("page").map_or(0, |page| (page - base).max(0));
+            json!({"totalPages": 5, "content": match number { 0 => page(None).0, 1 => rows([]), _ => page(Some(3 * number - 3)).0 }})
+        });
+        loads_all("", &api);
+        loads_all(
+            "paginator = 'page_number'",
+            &Api::json(move |asked| {
+                page(asked.number_at("page").map(|page| 3 * (page - base).max(0))).0
+            }),
+        );
+    }
+}
+
+#[test]
+fn other_signs_of_more_are_heeded_and_a_sync_token_is_none() {
+    is_refused(
+        "data_selector = 'data.a.b.nodes'",
+        &["there is more"],
+        |_| json!({"data": {"a": {"b": {"nodes": rows(0..3), "pageInfo": {"hasNextPage": true}}}}}),
+    );
+    is_refused("", &["there is more"], |_| json!({"incidents": rows(0..3), "more": true}));
+    is_refused(
+        "",
+        &["6 of 10 records"],
+        |asked| json!({"count": 10, "results": page(asked.number_at("at")).0, "next": (asked.number == 0).then_some("?at=3")}),
+    );
+    is_refused("", &["Quota"], |_| json!({"success": false, "message": "Quota", "data": null}));
+    is_refused("", &["denied"], |_| json!({"data": rows(0..3), "errors": [{"message": "denied"}]}));
+    is_refused(
+        "paginator = 'page_number'",
+        &["after 100 pages"],
+        |asked| json!([{"id": 1, "signed": asked.number}]),
+    );
+    Api::start(|_| ([("x-total-count", "6")], Json(rows(0..2))))
+        .project("", "")
+        .run()
+        .fails(1, &["2 of 6"]);
+    Api::json(|_| rows(0..10)).project("", "").run().succeeds().prints("found no paging");
+    loads_all(
+        "paginator = { type = 'cursor', cursor_path = 'nextPageToken' }",
+        &Api::json(|_| json!({"items": rows(ALL), "nextSyncToken": "x"})),
+    );
+    loads_all(
+        "",
+        &Api::json(|asked| {
+            let (rows, next) = page(asked.param("offset").map(|at| at[3..].parse().unwrap()));
+            json!({"records": rows, "offset": next.map(|at| format!("itr{at}"))})
+        }),
+    );
+}

@@ -51,7 +51,7 @@ fn the_cursor_goes_back_as_the_api_spelled_it_and_known_parents_get_no_request()
             .collect(),
     });
     let child = "[resources.children]\nendpoint = { params = { of = '{resources.rows.id}' } }";
-    let project = api.project("", &format!("endpoint = {{ params = {{ q = 'at ge {{incremental.start_value}}' }}, incremental = {{ cursor_path = 'seenAt', start_param = 'since' }} }}\n{child}"));
+    let project = api.project("", &format!("endpoint = {{ params = {{ q = 'at ge {{incremental.start_value}}' }}, incremental = {{ cursor_path = 'seenAt', start_param = 'since', initial_value = 2026-01-01T00:00:00Z }} }}\n{child}"));
     project.run().succeeds();
     project.run().succeeds().prints("Nothing new");
     count.store(3, Relaxed);
@@ -59,7 +59,10 @@ fn the_cursor_goes_back_as_the_api_spelled_it_and_known_parents_get_no_request()
     project.run().succeeds();
     assert_eq!((project.ids("rows"), project.ids("children")), (vec![1, 2, 3], vec![1, 2, 3]));
     let (requests, at) = (api.requests(), "2026-01-02 10:00:00.000+02:00");
-    assert_eq!((requests.len(), requests[0].uri.query()), (6, None));
+    assert_eq!(
+        (requests.len(), &*requests[0].param("since").unwrap()),
+        (6, "2026-01-01T00:00:00Z")
+    );
     assert_eq!(
         (requests[4].param("since").unwrap(), requests[4].param("q").unwrap()),
         (at.to_owned(), format!("at ge {at}"))
@@ -140,4 +143,30 @@ fn a_wrong_endpoint_is_refused_before_any_request() {
         api.project("", keys).run().fails(2, &[words]);
     }
     assert!(api.requests().is_empty());
+}
+
+#[test]
+fn a_parent_may_give_a_link_a_path_or_a_null() {
+    let api = Api::start(|asked| {
+        match (asked.uri.path(), asked.uri.query()) {
+        ("/v1/rows", _) => Json(json!([{"name": "a/b c", "url": format!("http://{}/list", asked.header("host"))}, {"name": null, "url": null}])).into_response(),
+        ("/list", None) => ([("link", "</list?2>; rel=next")], Json(rows([1]))).into_response(),
+        ("/list", _) => Json(rows([2])).into_response(),
+        ("/v1/repos/a/b%20c/me", _) => Json(json!({"id": 3, "roles": ["admin"]})).into_response(),
+        _ => unreachable!(),
+    }
+    });
+    let project = api.project("", "[resources.linked]\nendpoint = '{resources.rows.url}'\n[resources.named]\nendpoint = 'repos/{resources.rows.name:path}/me'");
+    project.run().succeeds().prints("no request for 1 parent record");
+    assert_eq!((project.ids("linked"), project.ids("named")), (vec![1, 2], vec![3]));
+}
+
+#[test]
+fn an_ignored_page_does_not_shorten_a_snapshot() {
+    let api = Api::start(|asked| match asked.number {
+        0 => Json(json!({"data": rows([1]), "next": "/2"})).into_response(),
+        _ => StatusCode::NOT_FOUND.into_response(),
+    });
+    let keys = "write_disposition = 'replace'\nendpoint.response_actions = [{ status_code = 404, action = 'ignore' }]";
+    api.project("", keys).run().fails(1, &["would pass for the whole"]);
 }

@@ -66,8 +66,8 @@ fn patterns_choose_tables_and_the_catalog_gives_their_keys() {
 fn wrong_names_and_files_get_a_clear_error() {
     let cases = [
         ("table = 'ordres'", "did you mean `orders`"),
-        ("table = 'orders'\ninclude = ['di']", "`di`, which is not a column"),
-        ("table = 'orders'\nincremental = { cursor_path = 'at' }", "the cursor `at`"),
+        ("table = 'orders'\ninclude = ['di']", "`di`, which is not one"),
+        ("table = 'orders'\nincremental = { cursor_path = 'at' }", "names `at`"),
         ("query = 'SELECT * FROM absent'", "no such table"),
     ];
     for (keys, words) in cases {
@@ -171,4 +171,67 @@ fn a_window_with_too_many_rows_is_cut_short_and_doubles_none() {
     project.run().succeeds().prints("only among the newest 250000 rows");
     db.execute_batch("INSERT INTO rows VALUES (-1, 13), (-2, 1)").unwrap();
     assert_eq!(project.freshet("run job --json").succeeds().json()["tables"][0]["rows"], 2);
+}
+
+#[test]
+fn a_column_that_goes_doubles_no_row() {
+    let (project, db) = with_database(
+        "",
+        CURSOR,
+        "CREATE TABLE rows (id INT, v, at INT); INSERT INTO rows VALUES (1, 'a', 1), (2, 'b', 2)",
+    );
+    project.run().succeeds();
+    db.execute_batch("ALTER TABLE rows DROP v; INSERT INTO rows VALUES (3, 5)").unwrap();
+    project.run().succeeds().prints("cannot look for late commits");
+    db.execute_batch("INSERT INTO rows VALUES (4, 4)").unwrap();
+    project.run().succeeds();
+    assert_eq!(project.ids("rows"), [1, 2, 3, 4]);
+}
+
+#[test]
+fn a_new_key_is_refused_until_a_full_refresh() {
+    let (project, db) = with_database(
+        "",
+        "write_disposition = 'merge'",
+        "CREATE TABLE rows (code INT PRIMARY KEY); INSERT INTO rows VALUES (1)",
+    );
+    project.run().succeeds();
+    db.execute_batch("ALTER TABLE rows RENAME code TO id").unwrap();
+    project.run().fails(1, &["no column `id`", "--full-refresh rows"]);
+    project.freshet("run job --full-refresh rows").succeeds();
+    project.run().succeeds();
+    assert_eq!(project.ids("rows"), [1]);
+}
+
+#[test]
+fn a_cursor_never_splits_a_group_and_finds_late_rows_of_its_own_groups() {
+    let table = "CREATE TABLE rows (id INT PRIMARY KEY, basket INT, at INT); INSERT INTO rows VALUES (1, 1, 4999), (2, 2, 9000)";
+    let (project, db) = with_database(
+        "",
+        &format!("{CURSOR}\nwrite_disposition = 'merge'\nmerge_key = 'basket'"),
+        table,
+    );
+    project.run().succeeds();
+    db.execute_batch("INSERT INTO rows VALUES (3, 1, 9001)").unwrap();
+    project.run().fails(1, &["only some records of one `basket`"]);
+
+    let (project, db) =
+        with_database("", &format!("{CURSOR}\nwrite_disposition = 'replace'\nrange = 'at'"), table);
+    project.run().succeeds();
+    db.execute_batch("INSERT INTO rows VALUES (3, 1, 8999)").unwrap();
+    project.run().succeeds();
+    assert_eq!(project.ids("rows"), [1, 2, 3]);
+}
+
+#[test]
+fn a_cursor_value_of_another_type_counts_as_missing_and_is_reported() {
+    let keys = "exclude = 'ssnn'\nincremental = { cursor_path = 'at', on_cursor_value_missing = 'include' }";
+    let (project, _db) = with_database(
+        "",
+        keys,
+        "CREATE TABLE rows (id INT, at DATE); INSERT INTO rows VALUES (1, '0000-00-00'), (2, '2026-01-01')",
+    );
+    project.run().succeeds().prints("`at__v_text` has 1 value").prints("`exclude` names `ssnn`");
+    project.run().succeeds();
+    assert_eq!(project.ids("rows"), [1, 2]);
 }

@@ -117,8 +117,13 @@ impl Endpoint {
             .next()
             .is_some_and(|last| last.starts_with('{') && last.ends_with('}'));
         let paginator = match keys.paginator {
-            None if is_single => Some(Paginator::of(Way::Single)),
-            own => own.or(client.paginator.clone()).map_or(Ok(None), Paginator::new)?,
+            Some(own) => Paginator::new(own)?,
+            // A single record takes no offset or page.
+            None => client
+                .paginator
+                .clone()
+                .map_or(Ok(None), Paginator::new)?
+                .filter(|shared| !(is_single && matches!(shared.way, Way::Count(_)))),
         };
         let headers = client.headers.clone().into_iter().chain(keys.headers);
         let headers = headers.map(|(name, value)| (name.to_ascii_lowercase(), value)).collect();
@@ -230,13 +235,17 @@ fn as_placeholder(value: &mut Value, cursors: &mut Vec<Incremental>) -> Result<(
 fn with_params(path: &str, params: &mut Table) -> Result<String> {
     let mut filled = path.to_owned();
     let names = path.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
-    for name in names.filter(|name| !name.contains('.') && !path.contains("{{")) {
+    for name in names.filter(|name| {
+        !name.starts_with("resources.") && !name.starts_with("incremental.") && !path.contains("{{")
+    }) {
         let value = params.remove(name).ok_or_else(|| {
             Error::usage(format!("the path has `{{{name}}}`, but there is no such param"))
+                .with_hint("a parent's value is written {resources.PARENT.FIELD}")
         })?;
         let text = match Template::new(&value)? {
             plain if plain.placeholders().is_empty() => {
-                as_segment(&as_text(&plain.fill(&|_| Ok(Default::default()))?).unwrap_or_default())
+                let text = as_text(&plain.fill(&|_| Ok(Default::default()))?).unwrap_or_default();
+                Vec::from_iter(text.split('/').map(as_segment)).join("/")
             }
             _ => value.as_str().unwrap_or_default().to_owned(),
         };

@@ -10,7 +10,6 @@ use std::num::{NonZeroU8, NonZeroU16};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, de};
 use url::Url;
 
@@ -136,23 +135,6 @@ impl RestConfig {
 }
 
 impl Auth {
-    /// As they go to the server.
-    pub fn secrets(&self) -> Vec<String> {
-        match self {
-            Self::Bearer { token: secret } | Self::ApiKey { api_key: secret, .. } => {
-                vec![secret.0.clone()]
-            }
-            Self::HttpBasic { username, password } => {
-                let password = password.as_ref().map_or("", |password| &password.0);
-                vec![
-                    BASE64_STANDARD.encode(format!("{}:{password}", username.0)),
-                    password.to_owned(),
-                ]
-            }
-            _ => Vec::new(),
-        }
-    }
-
     fn check(&self) -> Result<()> {
         let problem = match self {
             Self::Oauth2RefreshToken(keys) if keys.token_file.is_none() => {

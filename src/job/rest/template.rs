@@ -19,6 +19,8 @@ pub enum Placeholder {
 pub enum Part {
     Text(String),
     Placeholder(Placeholder),
+    /// Its value may span segments of a path.
+    Segments(Placeholder),
 }
 
 /// A value of the job file, with placeholders in any of its strings.
@@ -58,7 +60,7 @@ impl Template {
         }
     }
 
-    /// A string that is only a placeholder keeps the value's type. One that lacks a value is null.
+    /// A string that is only a placeholder keeps the value's type, which may be null.
     pub fn fill(&self, value_of: &dyn Fn(&Placeholder) -> Result<Value>) -> Result<Value> {
         Ok(match self {
             Self::Plain(value) => value.clone(),
@@ -78,19 +80,29 @@ impl Template {
 
 impl Part {
     pub fn placeholder(&self) -> Option<&Placeholder> {
-        if let Self::Placeholder(placeholder) = self { Some(placeholder) } else { None }
+        if let Self::Placeholder(placeholder) | Self::Segments(placeholder) = self {
+            Some(placeholder)
+        } else {
+            None
+        }
     }
 }
 
-/// None if a value is null.
 pub fn join(
     parts: &[Part],
     value_of: &dyn Fn(&Placeholder) -> Result<Value>,
     escape: fn(&str) -> String,
-) -> Result<Option<String>> {
+) -> Result<String> {
+    let text_of = |one: &Placeholder| {
+        as_text(&value_of(one)?).ok_or_else(|| {
+            Error::input("a placeholder inside other text has no value yet")
+                .with_hint("give `incremental` an `initial_value`")
+        })
+    };
     let text = |part: &Part| match part {
-        Part::Text(text) => Ok(Some(text.clone())),
-        Part::Placeholder(one) => Ok(as_text(&value_of(one)?).as_deref().map(escape)),
+        Part::Text(text) => Ok(text.clone()),
+        Part::Placeholder(one) => Ok(escape(&text_of(one)?)),
+        Part::Segments(one) => Ok(Vec::from_iter(text_of(one)?.split('/').map(escape)).join("/")),
     };
     parts.iter().map(text).collect()
 }
@@ -128,7 +140,10 @@ pub fn parts(text: &str) -> Result<Vec<Part>> {
         let is_named = rest.starts_with("{resources.") || rest.starts_with("{incremental.");
         if let Some((name, after)) = is_named.then(|| rest[1..].split_once('}')).flatten() {
             parts.extend((!plain.is_empty()).then(|| Part::Text(std::mem::take(&mut plain))));
-            parts.push(Part::Placeholder(placeholder(name)?));
+            parts.push(match name.strip_suffix(":path") {
+                Some(name) => Part::Segments(placeholder(name)?),
+                None => Part::Placeholder(placeholder(name)?),
+            });
             rest = after;
         } else {
             plain.push(letter);

@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::{Fetched, Plan, PlanOptions, Source, Spool};
 use crate::error::{At, Error, Result};
 use crate::format::{Batches, Stream, in_slices};
-use crate::job::{CommandConfig, Protocol, Resource, Secrets};
+use crate::job::{CommandConfig, Protocol, Resource, Secrets, WordOr};
 use crate::lineage::Dataset;
 use process::Process;
 
@@ -31,7 +31,11 @@ pub struct Program {
 
 impl Program {
     pub fn new(config: Arc<CommandConfig>, mut secrets: Secrets) -> Self {
-        singer::add_secrets(&config, &mut secrets);
+        // Taps log their settings.
+        if let Some(WordOr::Word(path)) = &config.config {
+            let json = std::fs::read(config.project.join(path)).unwrap_or_default();
+            secrets.add_all_named("", &serde_json::from_slice(&json).unwrap_or_default());
+        }
         Self { config, secrets, catalog: OnceLock::new() }
     }
 
@@ -78,16 +82,26 @@ impl Program {
 
     /// A line is a URL, a path, or OpenLineage's namespace and name as JSON.
     fn dataset(&self, line: &str) -> Dataset {
-        let of_url = || match url::Url::parse(line) {
-            Ok(mut url) => {
-                let _ = (url.set_password(None), url.set_username(""));
-                Dataset::at(&url[..url::Position::AfterPath])
+        let without_login = |url: &str| match url.split_once("://") {
+            Some((scheme, rest)) => {
+                let rest = rest
+                    .rsplit_once('@')
+                    .filter(|(login, _)| login.contains(':'))
+                    .map_or(rest, |(_, place)| place);
+                format!("{scheme}://{}", rest.split(['?', ';', '#']).next().unwrap_or(rest))
             }
+            None => url.to_owned(),
+        };
+        let Dataset { namespace, name } = match line.parse::<Value>().and_then(Dataset::deserialize)
+        {
+            Ok(given) => given,
+            Err(_) if line.contains("://") => Dataset::at(&without_login(line)),
             Err(_) => Dataset::at(&self.config.project.join(line).to_string_lossy()),
         };
-        let Dataset { namespace, name } =
-            line.parse::<Value>().and_then(Dataset::deserialize).unwrap_or_else(|_| of_url());
-        Dataset { namespace, name: self.secrets.hide(&name) }
+        Dataset {
+            namespace: self.secrets.hide(&without_login(&namespace)),
+            name: self.secrets.hide(&name),
+        }
     }
 }
 

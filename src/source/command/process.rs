@@ -1,7 +1,9 @@
 //! Runs a source's program to its end, without a shell.
 
 use std::process::Stdio;
+use std::time::Duration;
 
+use futures::future::{FusedFuture, FutureExt};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::Command;
 
@@ -66,16 +68,23 @@ impl<'a> Process<'a> {
                         .done_bytes
                         .fetch_add(length as u64, std::sync::atomic::Ordering::Relaxed);
                 }
-                Ok::<_, Error>(())
+                Ok::<_, Error>(child.wait().await?)
             };
             let read_errors = async {
                 while errors.read_buf(&mut tail).await? > 0 {
                     tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
                 }
-                Ok(())
+                Ok::<_, Error>(())
             };
-            tokio::try_join!(read_output, read_errors)?;
-            let status = child.wait().await?;
+            // A process that it has left behind may hold standard error open.
+            let status = {
+                let mut read_errors = std::pin::pin!(read_errors.fuse());
+                let status = tokio::select! { status = read_output => status?, Err(error) = &mut read_errors => return Err(error) };
+                if !status.success() && !read_errors.is_terminated() {
+                    let _ = tokio::time::timeout(Duration::from_millis(200), read_errors).await;
+                }
+                status
+            };
             let said = self.secrets.hide(&String::from_utf8_lossy(&tail));
             let mut lines = Vec::from_iter(
                 said.lines().rev().filter(|line| !line.trim().is_empty()).take(TAIL_LINES),

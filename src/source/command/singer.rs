@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 use super::process::Process;
 use super::{Program, checked_state};
 use crate::error::{At, Error, Result};
-use crate::job::{CommandConfig, HintKeys, Resource, Secrets, WordOr};
+use crate::job::{HintKeys, Resource, WordOr};
 use crate::progress::Progress;
 use crate::source::{Fetched, PlanOptions, Spool};
 
@@ -32,30 +32,6 @@ struct Message<'a> {
 
 pub fn stream_of(resource: &Resource) -> &str {
     resource.keys().stream.as_deref().unwrap_or(resource.name())
-}
-
-/// Taps log their settings, and those may have been typed in or come from a file.
-pub fn add_secrets(config: &CommandConfig, secrets: &mut Secrets) {
-    let settings = match &config.config {
-        Some(WordOr::Table(table)) => serde_json::to_value(table).ok(),
-        Some(WordOr::Word(path)) => std::fs::read(config.project.join(path))
-            .ok()
-            .and_then(|json| serde_json::from_slice(&json).ok()),
-        None => None,
-    };
-    let settings = settings
-        .iter()
-        .filter_map(Value::as_object)
-        .flatten()
-        .filter_map(|(key, value)| Some((key, value.as_str()?)));
-    for (key, value) in settings.chain(config.env.iter().map(|(name, value)| (name, &*value.0))) {
-        if ["password", "secret", "token", "key"]
-            .iter()
-            .any(|sign| key.to_lowercase().contains(sign))
-        {
-            secrets.add(value, "…");
-        }
-    }
 }
 
 fn is_named(stream: &Value, name: &str) -> bool {
@@ -187,10 +163,10 @@ impl Program {
             }
         }
         process.command.args(&resource.keys().args);
-        let (mut state, mut rest, mut number) = (None, Vec::new(), 0);
+        let (mut state, mut rest, mut number, mut seen) = (None, Vec::new(), 0, BTreeSet::new());
         let mut take_line = |line: &[u8]| {
             number += 1;
-            take_message(line, &names, &mut spool, &mut state)
+            take_message(line, &names, &mut spool, &mut state, &mut seen)
                 .at(format!("line {number} of the tap's output"))
         };
         process.run(options.progress, |piece| {
@@ -211,6 +187,18 @@ impl Program {
             }
         })?;
         take_line(&rest)?;
+        // Its state would pass over the records that were meant.
+        if catalog.is_none()
+            && options.stored.state.is_none()
+            && !seen.is_empty()
+            && !seen.contains(&names[0])
+        {
+            return Err(Error::input(format!("the tap has sent no stream `{}`", names[0]))
+                .with_hint(format!(
+                    "set `stream` to one of: {}",
+                    Vec::from_iter(seen).join(", ")
+                )));
+        }
         let mut fetched = spool.finish()?;
         fetched.state = state.map(|json| checked_state(json.as_bytes())).transpose()?;
         Ok(fetched)
@@ -222,6 +210,7 @@ fn take_message(
     streams: &[String],
     spool: &mut Spool,
     state: &mut Option<String>,
+    seen: &mut BTreeSet<String>,
 ) -> Result<()> {
     if line.trim_ascii().is_empty() {
         return Ok(());
@@ -230,6 +219,9 @@ fn take_message(
         Error::input(format!("not a Singer message: {error}"))
             .with_hint("a tap must log to standard error")
     })?;
+    if !message.stream.is_empty() && !seen.contains(&*message.stream) {
+        seen.insert(message.stream.to_string());
+    }
     match (&*message.kind.to_ascii_uppercase(), message.record) {
         ("STATE", _) => *state = message.value.map(|value| value.get().to_owned()).or(state.take()),
         _ if !streams.iter().any(|name| *name == message.stream) => {}

@@ -1,11 +1,13 @@
 //! Sends a request: signed, paced, redirected, and again if it meets a passing fault.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::header::{AUTHORIZATION, COOKIE, HeaderMap, LOCATION};
 use reqwest::{RequestBuilder, StatusCode};
 use tokio::time::Instant;
@@ -78,7 +80,7 @@ impl Client {
                     if let Some(target) =
                         reply.redirection().filter(|_| redirects < MAX_REDIRECTS) =>
                 {
-                    request.redirect(target, reply.status != StatusCode::SEE_OTHER);
+                    request.redirect(target, matches!(reply.status.as_u16(), 307 | 308));
                     redirects += 1;
                     continue;
                 }
@@ -91,7 +93,11 @@ impl Client {
                     has_renewed = true;
                     continue;
                 }
-                Ok(reply) if http::is_passing(reply.status) => {
+                Ok(reply)
+                    if http::is_passing(reply.status)
+                        || reply.status == StatusCode::FORBIDDEN
+                            && reply.asked_wait().is_some() =>
+                {
                     // While other requests get through, this one has only lost its turn.
                     if reply.status == StatusCode::TOO_MANY_REQUESTS
                         && std::mem::replace(&mut successes, self.successes.load(Relaxed))
@@ -99,7 +105,7 @@ impl Client {
                     {
                         pauses = backoff.build();
                     }
-                    (self.refusal(&reply, &request, auth), http::asked_wait(&reply.headers))
+                    (self.refusal(&reply, &request, auth), reply.asked_wait())
                 }
                 Ok(reply) => return Err(self.refusal(&reply, &request, auth)),
             };
@@ -229,34 +235,28 @@ impl Client {
         tokio::time::timeout(timeout.0, exchange).await.map_err(late)?
     }
 
-    /// What a server could repeat in a reply.
-    pub fn secrets_of(&self, reply: &Reply, auth: Option<&Auth>) -> Secrets {
+    /// Masks what a server could have repeated, and only then cuts the cause short.
+    pub fn fit_to_show(&self, error: Error, reply: &Reply, auth: Option<&Auth>) -> Error {
         let mut secrets = self.secrets.clone();
-        auth.iter()
-            .flat_map(|auth| auth.secrets())
-            .chain(reply.token.clone().map(|token| token.0))
-            .for_each(|value| secrets.add(&value, "…"));
-        secrets
-    }
-
-    /// The start of a reply, for a message.
-    pub fn excerpt(&self, reply: &Reply, auth: Option<&Auth>) -> String {
-        let text = self
-            .secrets_of(reply, auth)
-            .hide(&String::from_utf8_lossy(&reply.body[..reply.body.len().min(16 << 10)]));
-        format!(
-            "{:.300}",
-            Vec::from_iter(
-                text.split(|letter: char| letter.is_whitespace() || letter.is_control())
-                    .filter(|word| !word.is_empty())
-            )
-            .join(" ")
-        )
+        if let Some(Auth::HttpBasic { username, password }) = auth {
+            let password = password.as_ref().map_or("", |password| &password.0);
+            secrets.add(&BASE64_STANDARD.encode(format!("{}:{password}", username.0)), "…");
+            // Some APIs take their key as the user's name.
+            secrets.add(&username.0, "…");
+        }
+        reply.token.iter().for_each(|token| secrets.add(&token.0, "…"));
+        let cause = secrets.hide(&error.cause);
+        let words = cause.split(|letter: char| letter.is_whitespace() || letter.is_control());
+        error.with_cause(format!(
+            "{:.400}",
+            Vec::from_iter(words.filter(|word| !word.is_empty())).join(" ")
+        ))
     }
 
     fn refusal(&self, reply: &Reply, request: &Request, auth: Option<&Auth>) -> Error {
-        let cause = format!("the server answered {}: {}", reply.status, self.excerpt(reply, auth));
-        let error = Error::system(cause.trim_end_matches([':', ' ']));
+        let cause = format!("the server answered {}: {}", reply.status, reply.start());
+        let error =
+            self.fit_to_show(Error::system(cause.trim_end_matches([':', ' '])), reply, auth);
         match reply.status.as_u16() {
             401 | 403 if !request.is_home() => error.with_hint(format!("a link or redirect led to {request}, which gets no credentials; if that is the API, make it the `base_url`")),
             401 | 403 => error.with_hint("check `auth`"),
@@ -268,6 +268,23 @@ impl Client {
 }
 
 impl Reply {
+    pub fn start(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.body[..self.body.len().min(16 << 10)])
+    }
+
+    /// GitHub names the Unix second at which a used-up limit is reset.
+    fn asked_wait(&self) -> Option<Duration> {
+        let number = |name| self.headers.get(name)?.to_str().ok()?.parse::<i64>().ok();
+        let reset =
+            number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0));
+        let until_reset = || {
+            u64::try_from(reset?.saturating_sub(chrono::Utc::now().timestamp() - 1))
+                .ok()
+                .map(Duration::from_secs)
+        };
+        http::asked_wait(&self.headers).or_else(until_reset)
+    }
+
     fn redirection(&self) -> Option<Url> {
         self.url
             .join(

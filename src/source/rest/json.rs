@@ -88,10 +88,10 @@ impl<'a> Json<'a> {
         serde_json::from_str(self.text).unwrap_or_else(|_| self.text.to_owned())
     }
 
-    /// What is not an object, down to three keys deep, the shallowest first.
-    pub fn leaves(&self) -> Vec<(Vec<&str>, &Self)> {
+    /// What is not an object, down to so many keys deep, the shallowest first.
+    pub fn leaves(&self, depth: usize) -> Vec<(Vec<&str>, &Self)> {
         let (mut leaves, mut level) = (Vec::new(), vec![(Vec::new(), self)]);
-        for _ in 0..3 {
+        for _ in 0..depth {
             for (path, object) in std::mem::take(&mut level) {
                 for (key, value) in object.members() {
                     let list = if value.is_object() { &mut level } else { &mut leaves };

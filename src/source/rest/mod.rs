@@ -5,9 +5,11 @@ mod client;
 mod detect;
 mod json;
 mod oauth;
+mod page;
 mod pager;
 mod request;
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
@@ -46,13 +48,17 @@ struct Fetch<'a> {
     endpoint: &'a Arc<Endpoint>,
     bounds: Option<Bounds<'a>>,
     progress: &'a Progress,
+    is_snapshot: bool,
+    max_pages: u64,
 }
 
 /// What chains of pages give besides their records.
 #[derive(Default)]
 struct Outcome {
     greatest: Greatest,
+    records: u64,
     ignored: u64,
+    unasked: u64,
     note: Option<String>,
 }
 
@@ -100,31 +106,22 @@ impl Source for Api {
         if let Some(parent) = &endpoint.parent {
             return Ok(format!("one request for each record of `{parent}`"));
         }
-        let (progress, mut pager) = (Progress::default(), Pager::new(endpoint));
-        let fetch = Fetch {
-            client: &self.0,
-            endpoint,
-            bounds: Bounds::new(resource, endpoint.cursor_path.as_ref(), Stored::default())?,
-            progress: &progress,
-        };
-        let request = fetch.request(None)?.at(&pager.ahead[0], pager.paginator.as_ref());
-        let Some(reply) =
-            self.finish(&progress, self.0.fetch(request.clone(), endpoint)).at(&request)?
-        else {
-            return Ok("the reply is one to ignore".to_owned());
-        };
-        let body = fetch.parse(&reply).at(&request)?;
-        let records = count(pager.turn(&reply, &body, 1).at(&request)?.len() as u64, "record");
-        Ok(format!(
-            "{records} on the {} page",
-            if pager.ahead.is_empty() { "only" } else { "first" }
-        ))
+        let (progress, bounds) = (
+            &Progress::default(),
+            Bounds::new(resource, endpoint.cursor_path.as_ref(), Stored::default())?,
+        );
+        let fetch =
+            Fetch { client: &self.0, endpoint, bounds, progress, is_snapshot: false, max_pages: 1 };
+        let outcome = self.finish(progress, fetch.chain(None, 1, &mut std::io::sink()))?;
+        Ok(format!("{} on the first page", count(outcome.records, "record")))
     }
 
     fn plan(&self, resource: &Resource, options: &PlanOptions) -> Result<Box<dyn Plan>> {
         let (endpoint, mut spool) = (endpoint_of(resource)?, Spool::create(resource, options)?);
         let bounds = Bounds::new(resource, endpoint.cursor_path.as_ref(), options.stored)?;
-        let fetch = Fetch { client: &self.0, endpoint, bounds, progress: options.progress };
+        let (progress, is_snapshot) = (options.progress, resource.write.is_snapshot());
+        let fetch =
+            Fetch { client: &self.0, endpoint, bounds, progress, is_snapshot, max_pages: u64::MAX };
         options.progress.count_anew(0);
         let outcome = self.finish(options.progress, async {
             match options.parent {
@@ -135,14 +132,21 @@ impl Source for Api {
         })?;
         let mut fetched = spool.finish()?;
         fetched.state = fetch.bounds.and_then(|bounds| bounds.state(outcome.greatest));
-        let ignored = (outcome.ignored > 0)
-            .then(|| format!("`response_actions` ignored {}", count(outcome.ignored, "response")));
-        fetched.notes.extend(
-            ignored
-                .into_iter()
-                .chain(outcome.note)
-                .map(|note| format!("{}: {note}", resource.table)),
-        );
+        let notes = [
+            (outcome.ignored > 0).then(|| {
+                format!("`response_actions` ignored {}", count(outcome.ignored, "response"))
+            }),
+            (outcome.unasked > 0).then(|| {
+                format!(
+                    "made no request for {} with a null",
+                    count(outcome.unasked, "parent record")
+                )
+            }),
+            outcome.note,
+        ];
+        fetched
+            .notes
+            .extend(notes.into_iter().flatten().map(|note| format!("{}: {note}", resource.table)));
         Ok(Box::new(fetched))
     }
 }
@@ -170,21 +174,27 @@ impl Fetch<'_> {
         while let Some((outcome, mut records)) = chains.try_next().await? {
             records.rewind().and_then(|()| std::io::copy(&mut records, spool))?;
             all.greatest.absorb(outcome.greatest);
-            (all.ignored, all.note) = (all.ignored + outcome.ignored, all.note.or(outcome.note));
+            all.ignored += outcome.ignored;
+            all.unasked += outcome.unasked;
+            all.note = all.note.or(outcome.note);
         }
         Ok(all)
     }
 
-    fn request(&self, parent: Option<&Json>) -> Result<Request> {
+    /// None if the parent has a null where the request needs a value.
+    fn request(&self, parent: Option<&Json>) -> Result<Option<Request>> {
+        let has_null = Cell::new(false);
         let value_of = |placeholder: &Placeholder| match (placeholder, &self.bounds) {
-            (Placeholder::Parent(_, path), _) => match self.parent_value(parent, path)? {
-                value if value.is_null() => Err(self.lacks(path)),
-                value => Ok(value.to_value()),
-            },
+            (Placeholder::Parent(_, path), _) => {
+                let value = self.parent_value(parent, path)?;
+                has_null.update(|so_far| so_far || value.is_null());
+                Ok(value.to_value())
+            }
             (_, Some(bounds)) => bounds.value_of(placeholder),
             _ => Ok(Value::Null),
         };
-        Request::new(self.endpoint, &self.client.config.base_url, &value_of)
+        let request = Request::new(self.endpoint, &self.client.config.base_url, &value_of);
+        (!has_null.get()).then_some(request).transpose()
     }
 
     fn parent_value<'j, 't>(
@@ -192,13 +202,11 @@ impl Fetch<'_> {
         parent: Option<&'j Json<'t>>,
         path: &JsonPath,
     ) -> Result<&'j Json<'t>> {
-        parent.and_then(|parent| parent.select(path).pop()).ok_or_else(|| self.lacks(path))
-    }
-
-    fn lacks(&self, path: &JsonPath) -> Error {
-        let parent = self.endpoint.parent.as_deref().unwrap_or_default();
-        Error::input(format!("a record of `{parent}` has no `{path}`"))
-            .with_hint("a field is named as the API spells it")
+        parent.and_then(|parent| parent.select(path).pop()).ok_or_else(|| {
+            let parent = self.endpoint.parent.as_deref().unwrap_or_default();
+            Error::input(format!("a record of `{parent}` has no `{path}`"))
+                .with_hint("a field is named as the API spells it")
+        })
     }
 
     /// Fetches all pages for one parent record, or for none.
@@ -208,8 +216,10 @@ impl Fetch<'_> {
         concurrency: usize,
         out: &mut impl Write,
     ) -> Result<Outcome> {
-        let (first, mut pager, mut outcome) =
-            (self.request(parent)?, Pager::new(self.endpoint), Outcome::default());
+        let (mut pager, mut outcome) = (Pager::new(self.endpoint), Outcome::default());
+        let Some(first) = self.request(parent)? else {
+            return Ok(Outcome { unasked: 1, ..outcome });
+        };
         let added = |(key, path): &(String, JsonPath)| {
             Ok(format!("{}:{}", Value::from(&**key), self.parent_value(parent, path)?.text))
         };
@@ -224,6 +234,9 @@ impl Fetch<'_> {
                 format!("{first}, page {}", pager.pages + 1)
             };
             let Some(reply) = reply.await?.at(&place)? else {
+                if self.is_snapshot && pager.is_promised {
+                    return Err(Error::input("`response_actions` would ignore a page that the server has promised, and part of the data would pass for the whole").at(place));
+                }
                 outcome.ignored += 1;
                 break;
             };
@@ -235,9 +248,13 @@ impl Fetch<'_> {
             );
             let records = records
                 .map_err(|error| {
-                    self.client.secrets_of(&reply, self.endpoint.auth.as_ref()).hide_in(error)
+                    self.client.fit_to_show(error, &reply, self.endpoint.auth.as_ref())
                 })
                 .at(&place)?;
+            outcome.records += records.len() as u64;
+            if pager.pages >= self.max_pages {
+                break;
+            }
             self.ask_ahead(&first, &pager, &mut pending);
             for record in records {
                 write_record(record, &added, out)?;
@@ -279,8 +296,10 @@ impl Fetch<'_> {
         let text = reply.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&reply.body);
         Json::parse(if reply.status == reqwest::StatusCode::NO_CONTENT { b"null" } else { text })
             .map_err(|error| {
-                let said = self.client.excerpt(reply, self.endpoint.auth.as_ref());
-                Error::input(format!("the reply is not JSON ({error}): {said}"))
+                let error =
+                    Error::input(format!("the reply is not JSON ({error}): {}", reply.start()));
+                self.client
+                    .fit_to_show(error, reply, self.endpoint.auth.as_ref())
                     .with_hint("check the endpoint's `path`, and its `headers` for the format")
             })
     }

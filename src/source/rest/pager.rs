@@ -3,19 +3,21 @@
 use foldhash::HashSet;
 use serde_json::Value;
 use url::Url;
-use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::client::Reply;
 use super::detect;
 use super::json::Json;
+use super::page::Page;
 use crate::error::{Error, Result};
-use crate::job::rest::{Counter, Endpoint, Found, JsonPath, Paginator, Step, Way};
+use crate::job::rest::{Counter, Endpoint, JsonPath, Paginator, Way};
 
 const MAX_PAGES: u64 = 1_000_000;
-/// In a row. Some servers give a new cursor even when they have nothing more.
-const MAX_EMPTY_PAGES: u64 = 100;
-const SET_PAGINATOR: &str =
-    "check the endpoint's `paginator`; for an endpoint with one page it is \"single_page\"";
+/// Pages in a row that are empty, or that start with the same `id`.
+const MAX_IDLE_PAGES: u64 = 100;
+/// Empty pages in a row that do not outweigh a count of pages.
+const MAX_GAP: u64 = 3;
+const SET_PAGINATOR: &str = "set the endpoint's `paginator` to the API's way of paging, with its `type` and its params' names";
 
 /// What tells one request of a chain from the others.
 #[derive(Debug, Clone, PartialEq)]
@@ -33,34 +35,41 @@ pub struct Pager {
     selector: Option<JsonPath>,
     /// The pages that are due, in order. All but the first are guesses.
     pub ahead: Vec<Position>,
+    /// The server has said that the next page is there.
+    pub is_promised: bool,
     pub pages: u64,
     pub note: Option<String>,
+    /// Records so far, as the server counts, and the least total that it has stated.
+    received: u64,
+    total: Option<u64>,
     empty_pages: u64,
-    /// Hashes of the positions and of the pages' records so far.
-    seen: HashSet<u64>,
-    previous_records: u64,
+    /// The first `id` of the last page, and how many pages in a row have had it.
+    leader: (Option<String>, u64),
+    /// Hashes of the positions and of the pages so far.
+    positions: HashSet<u64>,
+    contents: HashSet<u64>,
+    /// Those of the last page's records, and whether it had fewer than the limit.
+    previous: (Vec<u64>, bool),
     /// The last reply led to its own request.
     is_asked_again: bool,
-}
-
-struct Page<'a, 't> {
-    reply: &'a Reply,
-    body: &'a Json<'t>,
-    count: u64,
 }
 
 impl Pager {
     pub fn new(endpoint: &Endpoint) -> Self {
         let (paginator, selector) = (endpoint.paginator.clone(), endpoint.selector.clone());
-        let first = match &paginator {
-            Some(Paginator { way: Way::Count(counter), .. }) => Position::Count(counter.first),
-            _ => Position::First,
+        let (first, received) = match paginator.as_ref().map(|paginator| &paginator.way) {
+            Some(Way::Count(counter)) => (
+                Position::Count(counter.first),
+                if counter.limit.is_some() { counter.first } else { 0 },
+            ),
+            _ => (Position::First, 0),
         };
         Self {
             is_detected: paginator.is_none(),
             paginator,
             selector,
             ahead: vec![first],
+            received,
             ..Self::default()
         }
     }
@@ -68,97 +77,85 @@ impl Pager {
     /// Takes the reply for the first page that is due, and gives its new records.
     pub fn turn<'j, 't>(
         &mut self,
-        reply: &Reply,
+        reply: &'j Reply,
         body: &'j Json<'t>,
         lookahead: usize,
     ) -> Result<Vec<&'j Json<'t>>> {
         let position = std::mem::take(&mut self.ahead).swap_remove(0);
-        let records = self.records(body)?;
-        let page = Page { reply, body, count: records.len() as u64 };
-        let is_one_record = self.selector.as_ref().is_some_and(|path| path.0.is_empty());
-        let frame = (!is_one_record).then_some(body);
-        let paginator = self
-            .paginator
-            .get_or_insert_with(|| Paginator::of(detect::way(&reply.headers, frame)))
-            .clone();
-        self.pages += 1;
-        self.empty_pages = if records.is_empty() { self.empty_pages + 1 } else { 0 };
-        if matches!(paginator.way, Way::Single) && !self.is_detected {
-            return Ok(records);
-        }
-        let has_more = match &paginator.has_more_path {
-            Some(path) if page.count > 0 || body.get(path).is_some() => Some(flag(body, path)?),
-            _ => frame.and_then(detect::has_more),
-        };
-        let is_repeat = self.repeats(&records, &paginator.way)?;
-        let is_stopped = is_repeat
-            || has_more == Some(false)
-            || page.count == 0 && paginator.stops_at_empty_page && has_more.is_none();
-        let mut is_at_maximum = false;
-        let ahead = match &paginator.way {
-            Way::Count(counter) => {
-                let at = if let Position::Count(at) = position { at } else { counter.first };
-                let counted = Counted::new(counter, at, &page)?;
-                is_at_maximum = counter.maximum.is_some_and(|maximum| counted.next >= maximum);
-                counted.check_complete(is_stopped && has_more.is_none() && !is_at_maximum)?;
-                counted.ahead(lookahead)
-            }
-            _ if is_stopped => Vec::new(),
-            way => Vec::from_iter(self.follow(way, &position, &page)?),
-        };
-        if !is_stopped {
-            self.ahead = ahead;
-        }
-        if self.ahead.is_empty() && !is_at_maximum {
-            self.check_end(has_more, &page, frame.filter(|_| !is_stopped))?;
-        }
-        self.check_limits(has_more)?;
-        Ok(if is_repeat { Vec::new() } else { records })
-    }
-
-    fn records<'j, 't>(&mut self, body: &'j Json<'t>) -> Result<Vec<&'j Json<'t>>> {
         if self.selector.is_none() {
             self.selector = detect::selector(body)?;
         }
-        let found = self.selector.as_ref().map(|path| body.select(path)).unwrap_or_default();
-        let records = match found[..] {
-            [one] if one.is_array() => one.elements().iter().collect(),
-            _ => Vec::from_iter(found.iter().copied().filter(|record| !record.is_null())),
-        };
-        if let Some(said) = detect::complaint(body).filter(|_| records.is_empty()) {
-            return Err(Error::input(format!("the reply holds an error: {:.300}", said.text))
-                .with_hint("to pass over such replies, use `response_actions`"));
+        let mut page = Page::new(reply, body, self.selector.as_ref())?;
+        let mut paginator = self
+            .paginator
+            .take()
+            .unwrap_or_else(|| Paginator::of(detect::way(&reply.headers, page.frame)));
+        if matches!(paginator.way, Way::Single) && !self.is_detected {
+            return Ok(page.records);
         }
-        if let Some(path) =
-            self.selector.as_ref().filter(|_| found.is_empty() && !detect::is_blank(body))
-        {
-            // Under a `*`, an empty array matches nothing.
-            let start =
-                JsonPath(path.0.iter().take_while(|step| **step != Step::All).cloned().collect());
-            if body.select(&start).iter().all(|list| !list.elements().is_empty()) {
-                let keys =
-                    Vec::from_iter(body.members().keys().take(20).map(String::as_str)).join(", ");
-                return Err(Error::input(format!(
-                    "the reply has nothing at `{path}`; its keys are: {keys}"
-                ))
-                .with_hint("`data_selector` names the place of the records"));
+        self.pages += 1;
+        self.empty_pages = if page.count == 0 { self.empty_pages + 1 } else { 0 };
+        let has_more = page.has_more(paginator.has_more_path.as_ref())?;
+        let is_last =
+            self.drop_repeats(&mut page, &position, &mut paginator.way)? || has_more == Some(false);
+        let has_run_dry = page.count == 0 && paginator.stops_at_empty_page && has_more.is_none();
+        self.ahead = match &paginator.way {
+            _ if is_last => Vec::new(),
+            Way::Count(counter) => {
+                self.count_on(counter, &position, &page, has_run_dry, lookahead)?
             }
+            _ if has_run_dry => Vec::new(),
+            way => Vec::from_iter(self.follow(way, &position, &page)?),
+        };
+        self.check_progress(&page, has_more)?;
+        // Where the job itself sets bounds, the rest is not missed.
+        let is_bounded = matches!(&paginator.way, Way::Count(counter) if counter.maximum.is_some() || counter.limit.is_none() && counter.first > counter.base);
+        if self.ahead.is_empty() && !is_bounded {
+            self.check_end(&paginator.way, &page, has_more)?;
         }
-        Ok(records)
+        self.paginator = Some(paginator);
+        Ok(page.records)
     }
 
-    /// Whether the server has answered a request past the end with its last page again.
-    fn repeats(&mut self, records: &[&Json], way: &Way) -> Result<bool> {
-        let mut hasher = Xxh3Default::new();
-        records.iter().for_each(|record| hasher.update(record.text.as_bytes()));
-        let previous = std::mem::replace(&mut self.previous_records, hasher.digest());
-        if records.is_empty() || self.seen.insert(self.previous_records) {
+    /// True if the server has answered a request past the end with its last page again.
+    fn drop_repeats(
+        &mut self,
+        page: &mut Page,
+        position: &Position,
+        way: &mut Way,
+    ) -> Result<bool> {
+        let hashes =
+            Vec::from_iter(page.records.iter().map(|record| xxh3_64(record.text.as_bytes())));
+        let is_short = matches!(way, Way::Count(Counter { limit: Some((_, limit)), .. }) if page.count < *limit);
+        let (previous, was_short) =
+            std::mem::replace(&mut self.previous, (hashes.clone(), is_short));
+        let content = xxh3_64(&Vec::from_iter(hashes.iter().flat_map(|hash| hash.to_le_bytes())));
+        if hashes.is_empty() || self.contents.insert(content) {
+            self.received += page.count;
+            // A server that leaves records out of a page has moved on further than the offset does.
+            let overlap = hashes
+                .first()
+                .filter(|_| was_short)
+                .and_then(|first| previous.iter().rposition(|hash| hash == first));
+            page.records.drain(
+                ..overlap
+                    .filter(|&at| hashes.starts_with(&previous[at..]))
+                    .map_or(0, |at| previous.len() - at),
+            );
             return Ok(false);
         }
-        if previous == self.previous_records && (self.pages > 2 || self.is_asked_again) {
-            return Ok(true);
-        }
+        page.records.clear();
         let ignored = match way {
+            // Pages 0 and 1 are the same, so the server counts from 1.
+            Way::Count(counter @ Counter { limit: None, first: 0, .. })
+                if *position == Position::Count(1) =>
+            {
+                counter.base = 1;
+                return Ok(false);
+            }
+            _ if previous == hashes && (self.contents.len() > 1 || self.is_asked_again) => {
+                return Ok(true);
+            }
             Way::Cursor { to, .. } | Way::Count(Counter { to, .. }) => {
                 format!(", so the server seems to ignore `{to}`")
             }
@@ -168,16 +165,61 @@ impl Pager {
             .with_hint(SET_PAGINATOR))
     }
 
+    fn count_on(
+        &mut self,
+        counter: &Counter,
+        position: &Position,
+        page: &Page,
+        has_run_dry: bool,
+        lookahead: usize,
+    ) -> Result<Vec<Position>> {
+        let total = match &counter.total_path {
+            None => page.number(&JsonPath::of_keys(["total"])),
+            Some(path) if path.0.is_empty() => None,
+            Some(path) if page.count == 0 => page.number(path),
+            Some(path) => Some(page.number(path).ok_or_else(|| {
+                Error::input(format!("the reply has no number at `{path}`"))
+                    .with_hint("check `total_path`; \"\" stands for none")
+            })?),
+        };
+        // An unnamed `total` may count records where the counter counts pages.
+        self.is_promised =
+            total.is_some() && (counter.limit.is_some() || counter.total_path.is_some());
+        let at = if let Position::Count(at) = position { *at } else { counter.first };
+        // A server may give fewer records than the limit.
+        let stride = counter
+            .limit
+            .as_ref()
+            .map_or(1, |(_, limit)| if page.count == 0 { *limit } else { page.count });
+        let end = total
+            .map(|total| total.saturating_add(counter.base))
+            .into_iter()
+            .chain(counter.maximum)
+            .min();
+        let wanted = match has_run_dry {
+            true => usize::from(
+                self.is_promised && counter.limit.is_none() && self.empty_pages <= MAX_GAP,
+            ),
+            false if self.is_promised => lookahead,
+            false => 1,
+        };
+        Ok((at.saturating_add(stride)..end.unwrap_or(u64::MAX))
+            .step_by(stride as usize)
+            .take(wanted)
+            .map(Position::Count)
+            .collect())
+    }
+
     fn follow(&mut self, way: &Way, position: &Position, page: &Page) -> Result<Option<Position>> {
         let (next, may_repeat) = match way {
             Way::Link(from) => {
-                let link = page
-                    .find(from)
-                    .map(|link| page.reply.url.join(link.as_str().unwrap_or("http://")));
-                let link = link.transpose().map_err(|_| {
-                    Error::input("the link to the next page is not a URL").with_hint(SET_PAGINATOR)
-                })?;
-                (link.map(Position::Link), false)
+                let to_url = |link: Value| {
+                    link.as_str().and_then(|link| page.reply.url.join(link).ok()).ok_or_else(|| {
+                        Error::input("the link to the next page is not a URL")
+                            .with_hint(SET_PAGINATOR)
+                    })
+                };
+                (page.find(from).map(to_url).transpose()?.map(Position::Link), false)
             }
             Way::Cursor { from, repeats, .. } => (page.find(from).map(Position::Cursor), *repeats),
             _ => (None, false),
@@ -188,130 +230,77 @@ impl Pager {
         }
         self.is_asked_again =
             next == *position || matches!(&next, Position::Link(url) if *url == page.reply.url);
-        if !self.is_asked_again && !self.seen.insert(xxh3_64(format!("{next:?}").as_bytes())) {
+        if !self.is_asked_again && !self.positions.insert(xxh3_64(format!("{next:?}").as_bytes())) {
             return Err(
                 Error::input("the reply leads back to an earlier page").with_hint(SET_PAGINATOR)
             );
         }
+        self.is_promised = true;
         Ok((!self.is_asked_again || page.count > 0).then_some(next))
     }
 
-    /// Refuses an end that the reply itself belies.
-    fn check_end(&self, has_more: Option<bool>, page: &Page, frame: Option<&Json>) -> Result<()> {
-        let first = frame.filter(|_| self.pages == 1);
-        let leads_on = |body| {
-            matches!(
-                detect::way(&page.reply.headers, Some(body)),
-                Way::Link(_) | Way::Cursor { .. }
-            )
-        };
-        let is_counted = matches!(self.paginator, Some(Paginator { way: Way::Count(_), .. }));
-        let problem = match first
-            .and_then(detect::total)
-            .filter(|total| self.is_detected && *total > page.count)
+    fn check_progress(&mut self, page: &Page, has_more: Option<bool>) -> Result<()> {
+        self.total = self.total.into_iter().chain(page.total()).min();
+        let id =
+            page.records.first().and_then(|first| Some(first.members().get("id")?.text.to_owned()));
+        self.leader =
+            (id.clone(), if id.is_some() && id == self.leader.0 { self.leader.1 + 1 } else { 1 });
+        let is_idle = self.empty_pages >= MAX_IDLE_PAGES;
+        if !self.ahead.is_empty()
+            && (self.pages >= MAX_PAGES
+                || self.leader.1 >= MAX_IDLE_PAGES
+                || is_idle && has_more == Some(true))
         {
+            return Err(Error::input(format!(
+                "paging has not come to an end after {} pages",
+                self.pages
+            ))
+            .with_hint(SET_PAGINATOR));
+        }
+        if is_idle {
+            self.ahead.clear();
+            self.note = Some(format!(
+                "paging ended after {MAX_IDLE_PAGES} empty pages; stop_after_empty_page = true ends it at the first"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Refuses an end that the replies belie. A total that the job does not go by may be an estimate.
+    fn check_end(&mut self, way: &Way, page: &Page, has_more: Option<bool>) -> Result<()> {
+        let counter = if let Way::Count(counter) = way { Some(counter) } else { None };
+        let offsets = counter.filter(|counter| counter.limit.is_some());
+        let stated = offsets.and_then(|counter| page.number(counter.total_path.as_ref()?));
+        let shortfall = stated
+            .or(self.total)
+            .filter(|total| *total > self.received)
+            .map(|total| format!("the server has given {} of {total} records", self.received));
+        let is_binding =
+            self.is_detected || offsets.is_some() && self.is_promised && has_more.is_none();
+        let leads_on = || {
+            counter.is_none()
+                && self.pages == 1
+                && page.count > 0
+                && detect::names_next_page(&page.reply.headers, page.frame)
+        };
+        let problem = match shortfall {
             _ if has_more == Some(true) => "the reply says that there is more".to_owned(),
-            Some(total) => format!("the reply has {} of {total} records", page.count),
-            None if !is_counted && first.is_some_and(leads_on) => {
-                "the reply names a next page".to_owned()
+            Some(shortfall) if is_binding && offsets.is_some() => {
+                return Err(Error::input(shortfall).with_hint("narrow the request if the server caps offsets; if its total is only an estimate, set total_path = \"\""));
             }
-            None => return Ok(()),
+            Some(shortfall) if is_binding => shortfall,
+            _ if has_more.is_none() && leads_on() => "the reply names a next page".to_owned(),
+            shortfall => {
+                let is_guess = matches!(way, Way::Single)
+                    && has_more.is_none()
+                    && self.total.is_none()
+                    && detect::may_be_full(page.count);
+                let guess = is_guess.then(|| format!("found no paging after {} records; if there is none, set paginator = \"single_page\"", page.count));
+                self.note = self.note.take().or(shortfall).or(guess);
+                return Ok(());
+            }
         };
         Err(Error::input(format!("{problem}, but paging has found no way on"))
             .with_hint(SET_PAGINATOR))
-    }
-
-    fn check_limits(&mut self, has_more: Option<bool>) -> Result<()> {
-        let is_idle = self.empty_pages >= MAX_EMPTY_PAGES;
-        match self.ahead.is_empty() {
-            false if self.pages >= MAX_PAGES || is_idle && has_more == Some(true) => {
-                Err(Error::input(format!("paging has not ended after {} pages", self.pages))
-                    .with_hint(SET_PAGINATOR))
-            }
-            false if is_idle => {
-                self.ahead.clear();
-                self.note = Some(format!(
-                    "paging ended after {MAX_EMPTY_PAGES} empty pages; stop_after_empty_page = true ends it at the first"
-                ));
-                Ok(())
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-impl Page<'_, '_> {
-    /// None for what dlt takes as no cursor.
-    fn find(&self, place: &Found) -> Option<Value> {
-        let value = match place {
-            Found::InBody(path) => self.body.get(path)?.to_value(),
-            Found::InHeader(name) => self.reply.headers.get(name)?.to_str().ok()?.into(),
-            Found::InLinks(relation) => detect::link(&self.reply.headers, relation)?.into(),
-        };
-        Some(value).filter(|value| *value != "" && *value != 0 && *value != false)
-    }
-}
-
-fn flag(body: &Json, path: &JsonPath) -> Result<bool> {
-    match body.get(path).map(|flag| flag.to_text().to_lowercase()).as_deref() {
-        Some("true" | "yes" | "1") => Ok(true),
-        Some("false" | "no" | "0") => Ok(false),
-        _ => Err(Error::input(format!("the reply has neither true nor false at `{path}`"))
-            .with_hint("check `has_more_path`")),
-    }
-}
-
-/// Where a counter stands after a page.
-struct Counted<'a> {
-    counter: &'a Counter,
-    at: u64,
-    next: u64,
-    /// The first position past the total.
-    end: Option<u64>,
-}
-
-impl<'a> Counted<'a> {
-    fn new(counter: &'a Counter, at: u64, page: &Page) -> Result<Self> {
-        let number = |path: &JsonPath| page.body.get(path)?.to_text().parse::<u64>().ok();
-        let total = match &counter.total_path {
-            None => number(&JsonPath::of_keys(["total"])),
-            Some(path) if path.0.is_empty() => None,
-            Some(path) if page.count == 0 => number(path),
-            Some(path) => Some(number(path).ok_or_else(|| {
-                Error::input(format!("the reply has no number at `{path}`"))
-                    .with_hint("check `total_path`; \"\" stands for none")
-            })?),
-        };
-        // A server may give fewer records than the limit.
-        let stride = counter
-            .limit
-            .as_ref()
-            .map_or(1, |(_, limit)| if page.count == 0 { *limit } else { page.count });
-        Ok(Self {
-            counter,
-            at,
-            next: at.saturating_add(stride),
-            end: total.map(|total| total.saturating_add(counter.base)),
-        })
-    }
-
-    fn check_complete(&self, has_run_dry: bool) -> Result<()> {
-        match self.end.filter(|end| has_run_dry && self.counter.limit.is_some() && self.at < *end) {
-            Some(end) => Err(Error::input(format!("the server has given {} of {end} records, and no more", self.at))
-                .with_hint("narrow the request if the server caps offsets; if its total is only an estimate, set total_path = \"\"")),
-            None => Ok(()),
-        }
-    }
-
-    /// Guesses go only as far as a total that surely counts this way.
-    fn ahead(&self, lookahead: usize) -> Vec<Position> {
-        let is_sure = self.end.is_some()
-            && (self.counter.limit.is_some() || self.counter.total_path.is_some());
-        let end = self.end.into_iter().chain(self.counter.maximum).min().unwrap_or(u64::MAX);
-        (self.next..end)
-            .step_by((self.next - self.at).max(1) as usize)
-            .take(if is_sure { lookahead } else { 1 })
-            .map(Position::Count)
-            .collect()
     }
 }

@@ -37,10 +37,7 @@ impl Request {
             [Part::Placeholder(only)] => value_of(only)?.as_str().and_then(absolute),
             _ => None,
         };
-        let path = join(&endpoint.path, value_of, as_segment)?.ok_or_else(|| {
-            Error::input("the path needs a value that is null")
-                .with_hint("a cursor in the path needs an `initial_value`")
-        })?;
+        let path = join(&endpoint.path, value_of, as_segment)?;
         let has_dots =
             |path: &str| path.split(['/', '?']).any(|segment| matches!(segment, "." | ".."));
         if has_dots(&path) && !has_dots(&endpoint.name) {

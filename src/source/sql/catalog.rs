@@ -1,13 +1,19 @@
 //! What each engine tells of its tables, keys and transactions.
 
 use super::Session;
-use super::select::Table;
+use super::batcher::Batcher;
+use super::select::{Select, Table};
 use crate::error::{Error, Result};
 use crate::job::Engine::{self, *};
+use crate::schema::ColumnType;
 
 /// Smaller tables are not worth a second connection.
 const MIN_PAGES_TO_SPLIT: i128 = 2048;
 const MIN_KEYS_TO_SPLIT: i128 = 100_000;
+
+/// Of the values that PostgreSQL writes as text.
+const SPELLING: &str =
+    "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'iso_8601'";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -42,7 +48,7 @@ impl Catalog<'_> {
     pub fn tables(&mut self, schema: &str) -> Result<Vec<(String, Kind)>> {
         let sql = match self.0 {
             Postgres => {
-                "SELECT relname::text, CASE WHEN relispartition THEN 'PARTITION' WHEN relkind IN ('v', 'm') THEN 'VIEW' ELSE 'TABLE' END
+                "SELECT relname::text, CASE WHEN pg_class.oid IN (SELECT inhrelid FROM pg_inherits) THEN 'PARTITION' WHEN relkind IN ('v', 'm') THEN 'VIEW' ELSE 'TABLE' END
                  FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname::text = $1 AND relkind IN ('r', 'p', 'f', 'v', 'm')"
             }
             MySql => "SELECT table_name, table_type FROM information_schema.tables WHERE table_schema = ? AND table_type <> 'SEQUENCE'",
@@ -78,8 +84,8 @@ impl Catalog<'_> {
         self.column(sql, &[&table.schema, &table.name])
     }
 
-    /// Those of other clients. A user who may not see them gets none, and has the window alone.
-    pub fn open_transactions(&mut self) -> Result<Vec<String>> {
+    /// Those of other clients. None for a user who may not see them.
+    pub fn open_transactions(&mut self) -> Result<Option<Vec<String>>> {
         let sql = match self.0 {
             Postgres => {
                 "SELECT virtualxid || '@' || pid FROM pg_locks JOIN pg_stat_activity USING (pid)
@@ -89,48 +95,56 @@ impl Catalog<'_> {
             // The table innodb_trx is a copy, which stays stale for as long as anyone keeps reading it.
             MySql => "SHOW ENGINE INNODB STATUS",
 SqlServer => "SELECT CAST(transaction_id AS nvarchar(20)) FROM sys.dm_tran_session_transactions WHERE session_id <> @@SPID",
-            Sqlite => return Ok(Vec::new()),
+            Sqlite => return Ok(Some(Vec::new())),
         };
         let active = |line: &str| {
             Some(line.strip_prefix("---TRANSACTION ")?.split_once(", ACTIVE")?.0.to_owned())
         };
         match self.column(sql, &[]) {
             Ok(status) if self.0 == MySql => {
-                Ok(status.join("\n").lines().filter_map(active).collect())
+                Ok(Some(status.join("\n").lines().filter_map(active).collect()))
             }
-            Err(error) if error.kind != crate::error::Kind::Unavailable => Ok(Vec::new()),
-            found => found,
+            Err(error) if error.kind != crate::error::Kind::Unavailable => Ok(None),
+            found => found.map(Some),
         }
     }
 
-    /// Opens a transaction that only reads, on the snapshot of another if the engine can.
-    pub fn begin(&mut self, snapshot: Option<&str>) -> Result<()> {
+    /// Opens a transaction that only reads. Each statement sees one state of the database, where the engine can.
+    pub fn begin(&mut self) -> Result<()> {
         match self.0 {
-            Postgres => {
-                let join = snapshot
-                    .map(|id| format!("SET TRANSACTION SNAPSHOT '{id}';"))
-                    .unwrap_or_default();
-                self.1.execute(&format!(
-                    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {join} SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'iso_8601'"
-                ))
-            }
+            Postgres => self.1.execute(&format!("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; {SPELLING}")),
             MySql => self.1.execute("START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT"),
-            SqlServer => Ok(()),
+            SqlServer => self.1.execute("IF (SELECT snapshot_isolation_state FROM sys.databases WHERE database_id = DB_ID()) = 1 SET TRANSACTION ISOLATION LEVEL SNAPSHOT"),
             Sqlite => self.1.execute("BEGIN; SELECT count(*) FROM sqlite_schema"),
         }
+    }
+
+    /// Runs a SELECT for no rows. PostgreSQL then holds its locks, which must come before any snapshot,
+    /// since a table that is truncated after one looks empty in it.
+    pub fn touch(&mut self, select: &Select) -> Result<()> {
+        let unbound = Select { condition: None, params: Vec::new(), ..select.clone() };
+        match self.0 {
+            // A false condition would leave partitions unlocked.
+            Postgres => self.1.execute(&format!("{} LIMIT 0", unbound.sql(None))),
+            _ => {
+                self.1.read(&unbound, Some("1 = 0"), &mut Batcher::new(&select.fields, &|_| Ok(())))
+            }
+        }
+    }
+
+    /// Begins on PostgreSQL's exported snapshot. It must not queue behind someone who waits for the exporter.
+    pub fn join(&mut self, snapshot: &str, select: &Select) -> Result<()> {
+        let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+        self.1.execute(&format!("{begin}; SET TRANSACTION SNAPSHOT '{snapshot}'; {SPELLING}; SET LOCAL lock_timeout = 500"))?;
+        self.touch(select)
     }
 
     pub fn end(&mut self) -> Result<()> {
         if self.0 == SqlServer { Ok(()) } else { self.1.execute("ROLLBACK") }
     }
 
-    /// Of the open transaction, for others to join.
-    pub fn export_snapshot(&mut self) -> Result<Option<String>> {
-        if self.0 == Postgres {
-            Ok(self.column("SELECT pg_export_snapshot()", &[])?.pop())
-        } else {
-            Ok(None)
-        }
+    pub fn export_snapshot(&mut self) -> Result<String> {
+        Ok(self.column("SELECT pg_export_snapshot()", &[])?.concat())
     }
 
     /// For SQLite, what changes when another connection commits.
@@ -139,13 +153,15 @@ SqlServer => "SELECT CAST(transaction_id AS nvarchar(20)) FROM sys.dm_tran_sessi
     }
 
     /// Conditions that together take each row once. None for a table that is best read whole.
-    pub fn ranges(
-        &mut self,
-        table: &Table,
-        number_key: Option<&str>,
-        count: usize,
-    ) -> Result<Vec<String>> {
+    pub fn ranges(&mut self, table: &Table, select: &Select, count: usize) -> Result<Vec<String>> {
         let name = self.0.qualify(table);
+        let is_number = |name: &String| {
+            select
+                .fields
+                .iter()
+                .any(|field| field.name == *name && field.data_type == Some(ColumnType::Bigint))
+        };
+        let number_key = self.primary_key(table)?.into_iter().next().filter(is_number);
         let (key, extent, least) = match (self.0, number_key) {
             // Before version 14, each range would scan the whole table.
             (Postgres, _) => {
@@ -160,7 +176,7 @@ SqlServer => "SELECT CAST(transaction_id AS nvarchar(20)) FROM sys.dm_tran_sessi
             }
             (_, Some(key)) => {
                 let (key, text) =
-                    (self.0.quote(key), if self.0 == MySql { "CHAR" } else { "VARCHAR(40)" });
+                    (self.0.quote(&key), if self.0 == MySql { "CHAR" } else { "VARCHAR(40)" });
                 let end = |end| format!("(SELECT CAST({end}({key}) AS {text}) FROM {name})");
                 (
                     key.clone(),

@@ -2,6 +2,7 @@
 
 mod batcher;
 mod catalog;
+mod driver;
 mod mssql;
 mod mysql;
 mod pool;
@@ -14,13 +15,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use tokio::runtime::Runtime;
-
+use super::columns::check_names;
 use super::{Fetched, Plan, PlanOptions, Source, Stored};
 use crate::error::{At, Error, Kind, Result};
 use crate::format::Stream;
-use crate::job::{DatabaseConfig, Engine, Job, Resource};
+use crate::job::{DatabaseConfig, Engine, Incremental, Job, Resource};
 use crate::lineage::Dataset;
+use crate::normalize::Lookback;
 use crate::progress::Progress;
 use crate::schema::ColumnType;
 use crate::words::count;
@@ -124,40 +125,61 @@ impl Database {
         Ok(From::Table(Table { schema: schema.name.clone(), name }))
     }
 
-    fn select(&self, resource: &Resource, stored: Stored) -> Result<Select> {
+    /// With notes on the job's names.
+    fn select(&self, resource: &Resource, stored: Stored) -> Result<(Select, Vec<String>)> {
         let (from, engine) = (self.from(resource)?, self.pool.config.engine);
-        let mut fields =
-            self.pool.ask(|Catalog(_, session)| session.describe(&from.whole(engine)))?;
-        let is_there = |name: &&String| {
-            fields.iter().any(|field| {
-                resource.naming.normalize(&field.name) == resource.naming.normalize(name)
-            })
+        let describe = |columns: &str| {
+            self.pool
+                .ask(|Catalog(_, session)| session.describe(&from.with_columns(engine, columns)))
         };
-        if let Some(name) = resource.keys().include.0.iter().find(|name| !is_there(name)) {
-            return Err(Error::input(format!("`include` names `{name}`, which is not a column")));
-        }
+        // A user may have the right to only some columns.
+        let included =
+            Vec::from_iter(resource.keys().include.0.iter().map(|name| engine.quote(name)))
+                .join(", ");
+        let mut fields = describe("*").or_else(|error| {
+            if included.is_empty() { Err(error) } else { describe(&included).map_err(|_| error) }
+        })?;
+        let notes =
+            check_names(resource, &Vec::from_iter(fields.iter().map(|field| field.name.as_str())))?;
         fields.retain(|field| resource.takes_column(&field.name));
         let mut select = Select { engine, from, fields, condition: None, params: Vec::new() };
-        let Some(keys) = &resource.incremental else { return Ok(select) };
-        let cursor = select
-            .fields
-            .iter()
-            .find(|field| resource.column_of(&field.name) == keys.cursor_path)
-            .cloned();
-        let cursor = cursor.ok_or_else(|| {
-            Error::input(format!(
-                "the cursor `{}` is not one of the columns that are read",
-                keys.cursor_path
-            ))
-        })?;
-        if let Some(limits) = cursor
-            .data_type
-            .as_ref()
-            .map_or(Ok(None), |own| stored.limits_as(own, keys, resource))?
+        if let Some(keys) = &resource.incremental
+            && let Some(cursor) = select
+                .fields
+                .iter()
+                .find(|field| resource.column_of(&field.name) == keys.cursor_path)
+                .cloned()
+            && let Some(own) = &cursor.data_type
+            && let Some(limits) = stored.limits_as(own, keys, resource)?
         {
             select.limit(&cursor, &limits, keys.on_cursor_value_missing);
         }
-        Ok(select)
+        Ok((select, notes))
+    }
+
+    fn fetch(&self, resource: &Resource, stored: Stored) -> Result<Fetched> {
+        let (select, notes) = self.select(resource, stored)?;
+        let looks_back = resource.incremental.as_ref().is_some_and(Incremental::looks_back);
+        let table = if let From::Table(table) = &select.from { Some(table.clone()) } else { None };
+        // A condition is best left to an index. Without one snapshot, only a window makes up for ranges.
+        let has_snapshot = matches!(select.engine, Engine::Postgres | Engine::Sqlite);
+        let may_split = select.condition.is_none()
+            && (has_snapshot || looks_back || resource.incremental.is_none());
+        let mut lookback = Lookback::default();
+        if looks_back {
+            lookback.open_transactions =
+                self.pool.ask(|catalog| catalog.open_transactions())?.unwrap_or_default();
+            lookback.columns =
+                select.fields.iter().map(|field| resource.column_of(&field.name)).collect();
+        }
+        let (pool, select) = (self.pool.clone(), Arc::new(select));
+        let name = table.as_ref().map_or(&resource.table, |table| &table.name);
+        let mut fetched =
+            Fetched::of_batches(name, Stream(Arc::new(move || pool.read(&select, may_split))));
+        fetched.datasets.extend(table.map(|table| self.dataset(&table.schema, &table.name)));
+        fetched.notes.extend(notes.into_iter().chain(stored.note_on_repeats(resource)));
+        fetched.lookback = lookback;
+        Ok(fetched)
     }
 
     /// As OpenLineage names tables.
@@ -189,14 +211,24 @@ impl Source for Database {
     }
 
     fn check(&self, resource: &Resource) -> Result<String> {
-        let columns =
-            count(self.select(resource, Stored::default())?.fields.len() as u64, "column");
-        let key = &resource.write.primary_key;
-        Ok(if key.is_empty() {
-            columns
-        } else {
-            format!("{columns}, with the key {}", key.join(", "))
-        })
+        let (select, notes) = self.select(resource, Stored::default())?;
+        self.pool
+            .ask(|catalog| {
+                catalog.begin().and_then(|()| catalog.touch(&select)).and_then(|()| catalog.end())
+            })
+            .at(&resource.table)?;
+        let (key, mut findings) =
+            (&resource.write.primary_key, vec![count(select.fields.len() as u64, "column")]);
+        findings.extend((!key.is_empty()).then(|| format!("the key is {}", key.join(", "))));
+        if resource.incremental.as_ref().is_some_and(Incremental::looks_back)
+            && self.pool.ask(|catalog| catalog.open_transactions())?.is_none()
+        {
+            findings.push(
+                "the user may not see open transactions, so only `window` finds late commits"
+                    .to_owned(),
+            );
+        }
+        Ok([findings, notes].concat().join("; "))
     }
 
     fn expand<'a>(&self, job: &'a Job) -> Result<Cow<'a, Job>> {
@@ -205,10 +237,15 @@ impl Source for Database {
         let is_declared = |table: &str| {
             job.resources.iter().any(|resource| {
                 let (own_schema, own) = self.names(resource);
-                resource.naming.normalize(table) == resource.table
-                    || resource.keys().query.is_none()
-                        && own.eq_ignore_ascii_case(table)
-                        && own_schema.is_none_or(|own| own == schema.name)
+                let has_twin = || own != table && schema.tables.iter().any(|(name, _)| name == own);
+                match resource.keys().query {
+                    Some(_) => resource.naming.normalize(table) == resource.table,
+                    None => {
+                        own.eq_ignore_ascii_case(table)
+                            && !has_twin()
+                            && own_schema.is_none_or(|own| own == schema.name)
+                    }
+                }
             })
         };
         let mut unmatched = Vec::from_iter(&patterns.wanted);
@@ -229,7 +266,11 @@ impl Source for Database {
                 let mut keys = patterns.defaults.clone();
                 (keys.table, keys.schema) = (Some(table.clone()), Some(schema.name.clone()));
                 job.source.complete(table, &mut keys)?;
-                all.add_resource(table, keys)?;
+                all.add_resource(table, keys).at(format!("table `{table}`")).map_err(|error| {
+                    error.with_hint(
+                        "declare it as a resource of another name, or add it to `exclude_tables`",
+                    )
+                })?;
             }
         }
         match unmatched.first() {
@@ -240,49 +281,24 @@ impl Source for Database {
         }
     }
 
-    fn describe(&self, resource: &Resource, _: &Progress) -> Result<Resource> {
+    fn describe(&self, resource: &Resource, progress: &Progress) -> Result<Resource> {
         let needs_key = resource.write.is_selective() || resource.incremental.is_some();
-        match self.from(resource)? {
-            From::Table(table) if needs_key => {
-                resource.with_key(self.pool.ask(|catalog| catalog.primary_key(&table))?)
-            }
-            _ => resource.with_key(Vec::new()),
-        }
+        resource.with_key(self.pool.until_stopped(progress, || match self.from(resource)? {
+            From::Table(table) if needs_key => self.pool.ask(|catalog| catalog.primary_key(&table)),
+            _ => Ok(Vec::new()),
+        })?)
     }
 
     fn plan(&self, resource: &Resource, options: &PlanOptions) -> Result<Box<dyn Plan>> {
-        let select = Arc::new(self.select(resource, options.stored).at(&resource.table)?);
-        let looks_back = resource.incremental.as_ref().is_some_and(|keys| keys.looks_back());
-        let table = if let From::Table(table) = &select.from { Some(table.clone()) } else { None };
-        // A condition is best left to an index. Without one snapshot, only a window makes up for ranges.
-        let may_split = select.condition.is_none()
-            && (looks_back
-                || resource.incremental.is_none()
-                || matches!(select.engine, Engine::Postgres | Engine::Sqlite));
-        let key = table
-            .as_ref()
-            .filter(|_| may_split && select.engine != Engine::Postgres)
-            .map(|table| self.pool.ask(|catalog| catalog.primary_key(table)))
-            .transpose()?;
-        let is_number = |name: &String| {
-            select
-                .fields
-                .iter()
-                .any(|field| field.name == *name && field.data_type == Some(ColumnType::Bigint))
-        };
-        let key = key.and_then(|key| key.into_iter().next()).filter(is_number);
-        let (pool, name) =
-            (self.pool.clone(), table.as_ref().map_or(&resource.table, |table| &table.name));
-        let mut fetched = Fetched::of_batches(
-            name,
-            Stream(Arc::new(move || pool.read(&select, key.as_deref(), may_split))),
-        );
-        fetched.datasets.extend(table.map(|table| self.dataset(&table.schema, &table.name)));
-        fetched.notes.extend(options.stored.note_on_repeats(resource));
-        if looks_back {
-            fetched.open_transactions = self.pool.ask(|catalog| catalog.open_transactions())?;
-        }
-        Ok(Box::new(fetched))
+        let fetched =
+            self.pool.until_stopped(options.progress, || self.fetch(resource, options.stored));
+        Ok(Box::new(fetched.at(&resource.table)?))
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        self.pool.cancel.cancel();
     }
 }
 
@@ -293,16 +309,6 @@ fn decimal(precision: i64, scale: i64) -> ColumnType {
         // As many decimals as it has, while that leaves room for a 64-bit number.
         _ => ColumnType::Decimal { precision: 38, scale: scale.min(18) as u8 },
     }
-}
-
-/// For a driver that is async.
-fn own_runtime() -> Result<Runtime> {
-    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
-}
-
-async fn in_time<T>(connecting: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| Error::system(format!("no answer within {} seconds", CONNECT_TIMEOUT.as_secs()));
-    tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(late)?
 }
 
 /// A connection that broke is worth another try.

@@ -1,15 +1,15 @@
 //! SQL Server and Azure SQL.
 
 use chrono::SecondsFormat;
-use futures::TryStreamExt;
+use futures::{TryFutureExt, TryStreamExt};
 use tiberius::{AuthMethod, Client, ColumnData, Config, EncryptionLevel, ToSql};
 use tokio::net::TcpStream;
-use tokio::runtime::Runtime;
 use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 
 use super::batcher::Batcher;
+use super::driver::Driver;
 use super::select::{From, Select};
-use super::{Field, Session, decimal, failure, in_time, own_runtime};
+use super::{Field, KEEPALIVE, Session, decimal, failure};
 use crate::error::{Error, Result};
 use crate::job::{DatabaseConfig, Tls};
 use crate::schema::{ColumnType, Value};
@@ -22,10 +22,10 @@ const DESCRIBE: &str = "SELECT name, system_type_name, CAST(precision AS nvarcha
 
 struct SqlServer {
     client: Client<Compat<TcpStream>>,
-    runtime: Runtime,
+    driver: Driver,
 }
 
-pub fn connect(config: &DatabaseConfig) -> Result<Box<dyn Session>> {
+pub fn connect(config: &DatabaseConfig, driver: Driver) -> Result<Box<dyn Session>> {
     let mut settings = Config::new();
     settings.application_name("freshet");
     settings.command_timeout(None);
@@ -52,12 +52,13 @@ pub fn connect(config: &DatabaseConfig) -> Result<Box<dyn Session>> {
     let open = async |host: &str, port: u16| {
         let (socket, mut settings) = (TcpStream::connect((host, port)).await?, settings.clone());
         socket.set_nodelay(true)?;
+        socket2::SockRef::from(&socket)
+            .set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(KEEPALIVE))?;
         settings.host(host);
         settings.port(port);
         Client::connect(settings, socket.compat_write()).await
     };
-    let runtime = own_runtime()?;
-    let client = runtime.block_on(in_time(async {
+    let client = driver.connect(async {
         match open(&config.host, config.port).await {
             // Azure's gateway names the node that has the database.
             Err(tiberius::error::Error::Routing { host, port }) => {
@@ -66,8 +67,8 @@ pub fn connect(config: &DatabaseConfig) -> Result<Box<dyn Session>> {
             opened => opened,
         }
         .map_err(explain)
-    }))?;
-    Ok(Box::new(SqlServer { client, runtime }))
+    })?;
+    Ok(Box::new(SqlServer { client, driver }))
 }
 
 fn explain(error: tiberius::error::Error) -> Error {
@@ -165,15 +166,19 @@ fn put(value: &ColumnData, column: usize, rows: &mut Batcher) {
 
 impl Session for SqlServer {
     fn execute(&mut self, statements: &str) -> Result<()> {
-        self.texts(statements, &[]).map(drop)
+        // As a batch, since a statement with values would forget its settings.
+        self.driver.run(
+            async { self.client.simple_query(statements).await?.into_results().await.map(drop) }
+                .map_err(explain),
+        )
     }
 
     fn texts(&mut self, sql: &str, params: &[&str]) -> Result<Vec<Vec<String>>> {
         let params = Vec::from_iter(params.iter().map(|text| text as &dyn ToSql));
-        let rows = self
-            .runtime
-            .block_on(async { self.client.query(sql, &params).await?.into_first_result().await })
-            .map_err(explain)?;
+        let rows = self.driver.run(
+            async { self.client.query(sql, &params).await?.into_first_result().await }
+                .map_err(explain),
+        )?;
         let text = |row: &tiberius::Row, at| {
             Ok(row.try_get::<&str, _>(at)?.unwrap_or_default().to_owned())
         };
@@ -198,7 +203,7 @@ impl Session for SqlServer {
             From::Table(_) => explain(error),
         }
         };
-        self.runtime.block_on(async {
+        self.driver.run(async {
             let mut found = self
                 .client
                 .query(select.sql(range), &params)

@@ -1,14 +1,15 @@
 //! MySQL and MariaDB, by prepared statements.
 
 use chrono::NaiveDate;
+use futures::TryFutureExt;
 use mysql_async::consts::{ColumnFlags, ColumnType as Own};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Column, Conn, OptsBuilder, Row, SslOpts};
-use tokio::runtime::Runtime;
 
 use super::batcher::Batcher;
+use super::driver::Driver;
 use super::select::Select;
-use super::{Field, KEEPALIVE, Session, decimal, failure, in_time, own_runtime};
+use super::{Field, KEEPALIVE, Session, decimal, failure};
 use crate::error::{Error, Result};
 use crate::job::{DatabaseConfig, Tls};
 use crate::schema::{ColumnType, Value};
@@ -19,10 +20,10 @@ const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', net_write_timeo
 
 struct MySql {
     connection: Conn,
-    runtime: Runtime,
+    driver: Driver,
 }
 
-pub fn connect(config: &DatabaseConfig) -> Result<Box<dyn Session>> {
+pub fn connect(config: &DatabaseConfig, driver: Driver) -> Result<Box<dyn Session>> {
     let tls = match &config.tls {
         Tls::Off => None,
         Tls::Unverified => Some(SslOpts::default().with_danger_accept_invalid_certs(true)),
@@ -50,10 +51,8 @@ pub fn connect(config: &DatabaseConfig) -> Result<Box<dyn Session>> {
         .tcp_keepalive(Some(KEEPALIVE))
         .max_allowed_packet(Some(1 << 30))
         .init(vec![SETTINGS]);
-    let runtime = own_runtime()?;
-    let connection =
-        runtime.block_on(in_time(async { Conn::new(options).await.map_err(explain) }))?;
-    Ok(Box::new(MySql { connection, runtime }))
+    let connection = driver.connect(Conn::new(options).map_err(explain))?;
+    Ok(Box::new(MySql { connection, driver }))
 }
 
 fn explain(error: mysql_async::Error) -> Error {
@@ -153,7 +152,7 @@ fn put(value: &mysql_async::Value, field: &Field, column: usize, rows: &mut Batc
 
 impl Session for MySql {
     fn execute(&mut self, statements: &str) -> Result<()> {
-        self.runtime.block_on(self.connection.query_drop(statements)).map_err(explain)
+        self.driver.run(self.connection.query_drop(statements).map_err(explain))
     }
 
     fn texts(&mut self, sql: &str, params: &[&str]) -> Result<Vec<Vec<String>>> {
@@ -163,7 +162,7 @@ impl Session for MySql {
         } else {
             self.connection.exec(sql, params.to_vec())
         };
-        let rows: Vec<Row> = self.runtime.block_on(asked).map_err(explain)?;
+        let rows: Vec<Row> = self.driver.run(asked.map_err(explain))?;
         let text = |value| {
             String::from_utf8_lossy(
                 &mysql_async::from_value_opt::<Vec<u8>>(value).unwrap_or_default(),
@@ -175,9 +174,8 @@ impl Session for MySql {
 
     fn describe(&mut self, sql: &str) -> Result<Vec<Field>> {
         Ok(self
-            .runtime
-            .block_on(self.connection.prep(sql))
-            .map_err(explain)?
+            .driver
+            .run(self.connection.prep(sql).map_err(explain))?
             .columns()
             .iter()
             .map(field)
@@ -185,7 +183,7 @@ impl Session for MySql {
     }
 
     fn read(&mut self, select: &Select, range: Option<&str>, rows: &mut Batcher) -> Result<()> {
-        self.runtime.block_on(async {
+        self.driver.run(async {
             let mut found = self
                 .connection
                 .exec_iter(select.sql(range), select.params.clone())

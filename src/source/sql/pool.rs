@@ -1,39 +1,49 @@
 //! A run's connections to its database, and the reading of one SELECT over several of them.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
 
 use super::batcher::Batcher;
 use super::catalog::Catalog;
+use super::driver::Driver;
 use super::select::{From, Select};
 use super::{Session, mssql, mysql, postgres, sqlite};
 use crate::error::Result;
-use crate::format::{Batches, Outlet, produce};
+use crate::format::{Batches, produce};
 use crate::job::{DatabaseConfig, Engine};
+use crate::progress::Progress;
 
 /// With more ranges than connections, gaps in the keys matter less.
 const RANGES_PER_CONNECTION: usize = 8;
 
+type Sessions = Vec<Box<dyn Session>>;
+
 pub struct Pool {
     pub config: Arc<DatabaseConfig>,
-    idle: Mutex<Vec<Box<dyn Session>>>,
+    pub cancel: CancellationToken,
+    idle: Mutex<Sessions>,
 }
 
 impl Pool {
     pub fn new(config: Arc<DatabaseConfig>) -> Self {
-        Self { config, idle: Mutex::default() }
+        Self { config, cancel: CancellationToken::new(), idle: Mutex::default() }
     }
 
     fn take(&self) -> Result<Box<dyn Session>> {
-        if let Some(idle) = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop() {
+        if let Some(idle) = pop(&self.idle) {
             return Ok(idle);
         }
-        let connect = match self.config.engine {
-            Engine::Postgres => postgres::connect,
-            Engine::MySql => mysql::connect,
-            Engine::SqlServer => mssql::connect,
-            Engine::Sqlite => sqlite::connect,
+        let (config, driver) = (&*self.config, || Driver::new(&self.cancel));
+        let connected = match config.engine {
+            Engine::Postgres => postgres::connect(config, driver()?),
+            Engine::MySql => mysql::connect(config, driver()?),
+            Engine::SqlServer => mssql::connect(config, driver()?),
+            Engine::Sqlite => sqlite::connect(config),
         };
-        connect(&self.config).map_err(|error| {
+        connected.map_err(|error| {
             let error = error.at(format!("cannot connect to {}", self.config.namespace()));
             match ["certificate", "TLS", "SSL"].iter().any(|word| error.cause.contains(word)) {
                 true => error.with_hint("TLS is verified: add sslrootcert=FILE to `url` for a private authority, or sslmode=disable for a server without TLS"),
@@ -54,61 +64,91 @@ impl Pool {
         Ok(answer)
     }
 
-    /// `number_key` is an integer column that an index leads with.
-    pub fn read(
-        self: &Arc<Self>,
-        select: &Arc<Select>,
-        number_key: Option<&str>,
-        may_split: bool,
-    ) -> Result<Batches> {
-        let usual = std::thread::available_parallelism().map_or(1, usize::from).min(4);
-        let count = self.config.connections.unwrap_or(usual);
-        let mut ranges = match &select.from {
-            From::Table(table) if may_split && count > 1 => self
-                .ask(|catalog| catalog.ranges(table, number_key, count * RANGES_PER_CONNECTION))?,
-            _ => Vec::new(),
-        };
-        let sessions = self.begin(if ranges.is_empty() { 1 } else { count })?;
-        ranges.reverse();
-        let queue = Arc::new(Mutex::new(if ranges.is_empty() {
-            vec![None]
-        } else {
-            ranges.into_iter().map(Some).collect()
-        }));
-        produce(sessions.into_iter().map(|mut session| {
-            let (pool, select, queue) = (self.clone(), select.clone(), queue.clone());
-            move |outlet: &Outlet| {
+    /// Breaks off what `work` asks of the server if the run is stopped.
+    pub fn until_stopped<T>(
+        &self,
+        progress: &Progress,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let (working, ended) = mpsc::channel::<()>();
+        let outcome = std::thread::scope(|scope| {
+            scope.spawn(move || {
+                while ended.recv_timeout(Duration::from_millis(100))
+                    == Err(RecvTimeoutError::Timeout)
+                {
+                    let _ = progress.check_stop().inspect_err(|_| self.cancel.cancel());
+                }
+            });
+            let _working = working;
+            work()
+        });
+        progress.check_stop().and(outcome)
+    }
+
+    /// All waiting is done on other threads, so that the reader can stop.
+    pub fn read(self: &Arc<Self>, select: &Arc<Select>, may_split: bool) -> Result<Batches> {
+        let (pool, select) = (self.clone(), select.clone());
+        produce(move |outlet| {
+            let (sessions, ranges) = pool.begin(&select, may_split)?;
+            let (count, sessions, queue) =
+                (sessions.len(), Mutex::new(sessions), Mutex::new(ranges));
+            let read_some = |_| {
+                let Some(mut session) = pop(&sessions) else { return Ok(()) };
                 let send = |batch| outlet.send(batch);
                 let mut rows = Batcher::new(&select.fields, &send);
-                let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).pop();
-                std::iter::from_fn(next)
-                    .try_for_each(|range| session.read(&select, range.as_deref(), &mut rows))?;
+                std::iter::from_fn(|| pop(&queue))
+                    .try_for_each(|range| session.read(&select, range.as_deref(), &mut rows))
+                    .inspect_err(|_| while pop(&queue).is_some() {})?;
                 rows.flush()?;
                 Catalog(select.engine, session.as_mut()).end()?;
                 pool.give_back(session);
                 Ok(())
-            }
-        }))
+            };
+            crate::parallel::map(count, count, read_some).map(drop)
+        })
     }
 
-    /// Up to so many connections, which see the same rows if the engine can arrange that.
-    fn begin(&self, count: usize) -> Result<Vec<Box<dyn Session>>> {
-        let (engine, mut lead) = (self.config.engine, self.take()?);
-        // A server that allows no more connections is still read.
-        let mut others = Vec::from_iter((1..count).map_while(|_| self.take().ok()));
+    /// Connections that see the same rows if the engine can arrange that, and the ranges to share among them.
+    fn begin(&self, select: &Select, may_split: bool) -> Result<(Sessions, Vec<Option<String>>)> {
+        let usual = std::thread::available_parallelism().map_or(1, usize::from).min(4);
+        let (engine, count, mut lead) =
+            (select.engine, self.config.connections.unwrap_or(usual), self.take()?);
         let mut catalog = Catalog(engine, lead.as_mut());
-        let before = catalog.data_version()?;
-        // PostgreSQL's lead hands out its snapshot. SQLite's begins last, to see if anyone wrote meanwhile.
-        let is_first = engine == Engine::Postgres;
-        is_first.then(|| catalog.begin(None)).transpose()?;
-        let snapshot = if others.is_empty() { None } else { catalog.export_snapshot()? };
-        others
-            .retain_mut(|other| Catalog(engine, other.as_mut()).begin(snapshot.as_deref()).is_ok());
-        (!is_first).then(|| catalog.begin(None)).transpose()?;
-        if catalog.data_version()? != before {
-            others.clear();
+        let ranges = match &select.from {
+            From::Table(table) if may_split && count > 1 => {
+                catalog.ranges(table, select, count * RANGES_PER_CONNECTION)?
+            }
+            _ => Vec::new(),
+        };
+        // A server that allows no more connections is still read.
+        let mut readers = Vec::from_iter(
+            (0..count).take_while(|_| !ranges.is_empty()).map_while(|_| self.take().ok()),
+        );
+        if engine == Engine::Postgres {
+            catalog.begin().and_then(|()| catalog.touch(select))?;
+            let snapshot =
+                if readers.is_empty() { String::new() } else { catalog.export_snapshot()? };
+            readers.retain_mut(|reader| {
+                Catalog(engine, reader.as_mut()).join(&snapshot, select).is_ok()
+            });
+        } else {
+            // SQLite shares no snapshot, but tells whether anyone has written meanwhile.
+            let before = catalog.data_version()?;
+            readers.retain_mut(|reader| Catalog(engine, reader.as_mut()).begin().is_ok());
+            catalog.begin()?;
+            if catalog.data_version()? != before {
+                readers.clear();
+            }
         }
-        others.push(lead);
-        Ok(others)
+        if readers.is_empty() {
+            return Ok((vec![lead], vec![None]));
+        }
+        catalog.end()?;
+        self.give_back(lead);
+        Ok((readers, ranges.into_iter().rev().map(Some).collect()))
     }
+}
+
+fn pop<T>(stack: &Mutex<Vec<T>>) -> Option<T> {
+    stack.lock().unwrap_or_else(PoisonError::into_inner).pop()
 }

@@ -58,10 +58,10 @@ impl From {
         Self::Query(text.trim().trim_end_matches(';').to_owned())
     }
 
-    /// All its columns, as they are.
-    pub fn whole(&self, engine: Engine) -> String {
+    /// A query has its own.
+    pub fn with_columns(&self, engine: Engine, columns: &str) -> String {
         match self {
-            Self::Table(table) => format!("SELECT * FROM {}", engine.qualify(table)),
+            Self::Table(table) => format!("SELECT {columns} FROM {}", engine.qualify(table)),
             Self::Query(query) => query.clone(),
         }
     }

@@ -5,18 +5,18 @@ mod values;
 use std::pin::pin;
 
 use bytes::{Buf, BytesMut};
-use futures::TryStreamExt;
+use futures::{TryFutureExt, TryStreamExt};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use tokio::runtime::Runtime;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::batcher::Batcher;
+use super::driver::Driver;
 use super::select::Select;
-use super::{Field, KEEPALIVE, Session, failure, in_time, own_runtime};
+use super::{Field, KEEPALIVE, Session, failure};
 use crate::error::{At, Error, Result};
 use crate::job::{DatabaseConfig, Tls};
 use values::Wire;
@@ -26,7 +26,7 @@ const COPY_HEADER_BYTES: usize = 19;
 
 struct Postgres {
     client: Client,
-    runtime: Runtime,
+    driver: Driver,
 }
 
 type Failure = Box<dyn std::error::Error + Sync + Send>;
@@ -37,7 +37,7 @@ struct Literal<'a>(&'a str);
 
 struct Raw<'a>(&'a [u8]);
 
-pub fn connect(config: &DatabaseConfig) -> Result<Box<dyn Session>> {
+pub fn connect(config: &DatabaseConfig, driver: Driver) -> Result<Box<dyn Session>> {
     let (mut settings, mut roots) = (Config::new(), rustls::RootCertStore::empty());
     settings
         .host(&config.host)
@@ -68,11 +68,9 @@ pub fn connect(config: &DatabaseConfig) -> Result<Box<dyn Session>> {
             .with_root_certificates(roots)
             .with_no_client_auth(),
     );
-    let runtime = own_runtime()?;
-    let (client, connection) =
-        runtime.block_on(in_time(async { settings.connect(tls).await.map_err(explain) }))?;
-    runtime.spawn(connection);
-    Ok(Box::new(Postgres { client, runtime }))
+    let (client, connection) = driver.connect(settings.connect(tls).map_err(explain))?;
+    driver.runtime.spawn(connection);
+    Ok(Box::new(Postgres { client, driver }))
 }
 
 fn explain(error: tokio_postgres::Error) -> Error {
@@ -95,13 +93,13 @@ fn explain(error: tokio_postgres::Error) -> Error {
 
 impl Session for Postgres {
     fn execute(&mut self, statements: &str) -> Result<()> {
-        self.runtime.block_on(self.client.batch_execute(statements)).map_err(explain)
+        self.driver.run(self.client.batch_execute(statements).map_err(explain))
     }
 
     fn texts(&mut self, sql: &str, params: &[&str]) -> Result<Vec<Vec<String>>> {
         let params =
             Vec::from_iter(params.iter().map(|text| (text as &(dyn ToSql + Sync), Type::TEXT)));
-        let rows = self.runtime.block_on(self.client.query_typed(sql, &params)).map_err(explain)?;
+        let rows = self.driver.run(self.client.query_typed(sql, &params).map_err(explain))?;
         let text = |row: &tokio_postgres::Row, at| {
             Ok(row.try_get::<_, Option<String>>(at)?.unwrap_or_default())
         };
@@ -109,7 +107,7 @@ impl Session for Postgres {
     }
 
     fn describe(&mut self, sql: &str) -> Result<Vec<Field>> {
-        let statement = self.runtime.block_on(self.client.prepare(sql)).map_err(explain)?;
+        let statement = self.driver.run(self.client.prepare(sql).map_err(explain))?;
         Ok(statement
             .columns()
             .iter()
@@ -119,8 +117,7 @@ impl Session for Postgres {
 
     fn read(&mut self, select: &Select, range: Option<&str>, rows: &mut Batcher) -> Result<()> {
         let (sql, client) = (select.sql(range), &self.client);
-        self.runtime.block_on(async {
-            // It also locks the table, so these types hold until the transaction ends.
+        self.driver.run(async {
             let statement = client.prepare(&sql).await.map_err(explain)?;
             let wires = statement
                 .columns()
