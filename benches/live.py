@@ -1,4 +1,4 @@
-"""Puts a workload's input behind a real server, and gives that server's URL."""
+"""Puts a workload's input into a real server or table, and gives its URL."""
 
 import csv
 import time
@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import servers
 from api import api
+from deltalake import write_deltalake
 
 SALES = """CREATE TABLE sales (id {key} PRIMARY KEY, customer_id bigint, product_id bigint,
     quantity bigint, price double precision, discount double precision, region text, channel text,
@@ -51,6 +53,14 @@ def sqlite(data: Path) -> Iterator[str]:
             db.executemany(insert, islice(csv.reader(rows), 1, None))
         db.execute("COMMIT")
     yield f"sqlite://{file}"
+
+
+@contextmanager
+def delta(data: Path) -> Iterator[str]:
+    table = data / "sales"
+    if not table.exists():
+        write_deltalake(table, pq.read_table(data / "timed" / "rows.parquet"))
+    yield str(table)
 
 
 def in_pages(data: Path, size: int) -> list[bytes]:

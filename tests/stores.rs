@@ -67,6 +67,10 @@ fn compacts_partitions_and_deletion_vectors(kind: Kind) {
         project.run().succeeds();
     }
     let before = project.table("rows").values();
+    let (from, to) = (project.store.keys("lake/bronze"), project.store.keys("lake"));
+    project.set_job("copy", &format!("[source]\ntype = 'delta'\n{from}\n[destination]\ndataset = 'bronze'\n{to}\n[resources.copy]\ntable = 'rows'"));
+    project.freshet("run copy").succeeds();
+    assert_eq!(project.table("copy").values(), before);
     project.freshet("maintain").succeeds().prints("compacted 12 files into 4");
     assert_eq!(project.table("rows").values(), before);
     project.freshet("packages list").succeeds();

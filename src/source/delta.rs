@@ -9,17 +9,19 @@ use buoyant_kernel::expressions::{Expression, Predicate, Scalar};
 use buoyant_kernel::schema::{DataType, SchemaRef, StructField};
 use buoyant_kernel::table_changes::TableChanges;
 use buoyant_kernel::{Engine, Snapshot, SnapshotRef};
+use buoyant_kernel_engine::DefaultEngineBuilder;
+use buoyant_kernel_engine::executor::tokio::TokioMultiThreadExecutor;
 use serde::{Deserialize, Serialize};
 
 use super::columns::check_names;
 use super::{Fetched, Plan, PlanOptions, Source, Stored};
 use crate::error::{At, Error, Kind, Result};
 use crate::fabric;
-use crate::format::{Outlet, Stream, produce};
+use crate::format::{BATCH_ROWS, Outlet, Stream, produce};
 use crate::job::{CHANGE_DELETES, CHANGE_VERSION, OnMissing, Resource};
 use crate::lineage::Dataset;
 use crate::schema::{Column, Point};
-use crate::storage::{Location, Storage};
+use crate::storage::{Location, Storage, runtime};
 
 const CHANGE_TYPE: &str = "_change_type";
 
@@ -50,7 +52,11 @@ impl DeltaTables {
         let (root, named) = (fabric::open(&self.root)?, resource.keys().table.as_deref());
         let is_table = named.is_none() && root.list("")?.iter().any(|name| name == "_delta_log");
         let storage = if is_table { root } else { root.within(named.unwrap_or(resource.name())) };
-        let (url, engine) = (storage.folder_url()?, storage.delta_log()?.1);
+        let executor = Arc::new(TokioMultiThreadExecutor::new(runtime()?.handle().clone()));
+        let engine = DefaultEngineBuilder::new(storage.store())
+            .with_task_executor(executor)
+            .with_batch_size(BATCH_ROWS.try_into()?);
+        let (url, engine): (_, Arc<dyn Engine>) = (storage.folder_url()?, Arc::new(engine.build()));
         let head = Snapshot::builder_for(&url).build(engine.as_ref()).map_err(Error::from).or_else(
             |error| match error.kind != Kind::Unavailable && storage.list("_delta_log")?.is_empty()
             {

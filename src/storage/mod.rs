@@ -16,10 +16,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
-use object_store::prefix::PrefixStore;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::runtime::Runtime;
 use url::Url;
@@ -92,19 +90,6 @@ impl Storage {
 
     pub fn folder_url(&self) -> Result<Url> {
         Ok(Url::parse(&(self.location.url() + "/"))?)
-    }
-
-    /// What the Delta libraries need to read the table in this folder.
-    pub fn delta_log(&self) -> Result<(LogStoreRef, Arc<dyn buoyant_kernel::Engine>)> {
-        let prefixed = Arc::new(PrefixStore::new(self.store(), self.key("")?));
-        let log = default_logstore(
-            prefixed,
-            self.store(),
-            &self.folder_url()?,
-            &StorageConfig::default(),
-        );
-        let _inside = runtime()?.enter();
-        Ok((log.clone(), log.engine()))
     }
 
     pub fn get(&self, path: &str) -> Result<Option<Bytes>> {

@@ -12,8 +12,9 @@ use buoyant_kernel::{Engine, Snapshot, SnapshotRef};
 use bytes::Bytes;
 use deltalake::DeltaTable;
 use deltalake::kernel::{Add, DeletionVectorDescriptor, LogicalFileView, StorageType};
-use deltalake::logstore::LogStoreRef;
+use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use futures::TryStreamExt;
+use object_store::prefix::PrefixStore;
 use roaring::RoaringTreemap;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
@@ -57,8 +58,15 @@ pub fn app_id(job: &str) -> String {
 
 impl<'a> Log<'a> {
     pub fn open(storage: Storage, name: &'a str, heads: &'a Recent<Head>) -> Result<Self> {
-        let (store, engine) = storage.delta_log()?;
-        Ok(Self { storage, name, heads, engine, store })
+        let prefixed = Arc::new(PrefixStore::new(storage.store(), storage.key("")?));
+        let store = default_logstore(
+            prefixed,
+            storage.store(),
+            &storage.folder_url()?,
+            &StorageConfig::default(),
+        );
+        let _inside = runtime()?.enter();
+        Ok(Self { storage, name, heads, engine: store.engine(), store })
     }
 
     /// None if there is no table yet.

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::job::rest::{Counter, Endpoint, JsonPath, Paginator, Way};
 
 const MAX_PAGES: u64 = 1_000_000;
-/// Pages in a row that are empty, or that start with the same `id`.
+/// Pages in a row that are empty, or that have the same ids.
 const MAX_IDLE_PAGES: u64 = 100;
 /// Empty pages in a row that do not outweigh a count of pages.
 const MAX_GAP: u64 = 3;
@@ -43,8 +43,8 @@ pub struct Pager {
     received: u64,
     total: Option<u64>,
     empty_pages: u64,
-    /// The first `id` of the last page, and how many pages in a row have had it.
-    leader: (Option<String>, u64),
+    /// The first and last `id` of the last page, and how many pages in a row have had those.
+    same_ids: (Option<(String, String)>, u64),
     /// Hashes of the positions and of the pages so far.
     positions: HashSet<u64>,
     contents: HashSet<u64>,
@@ -241,14 +241,17 @@ impl Pager {
 
     fn check_progress(&mut self, page: &Page, has_more: Option<bool>) -> Result<()> {
         self.total = self.total.into_iter().chain(page.total()).min();
-        let id =
-            page.records.first().and_then(|first| Some(first.members().get("id")?.text.to_owned()));
-        self.leader =
-            (id.clone(), if id.is_some() && id == self.leader.0 { self.leader.1 + 1 } else { 1 });
+        let id = |record: Option<&&Json>| Some(record?.members().get("id")?.text.to_owned());
+        // An `id` that a page's records share is no key.
+        let ids = id(page.records.first())
+            .zip(id(page.records.last()))
+            .filter(|(first, last)| first != last || page.records.len() == 1);
+        let is_same = ids.is_some() && ids == self.same_ids.0;
+        self.same_ids = (ids, if is_same { self.same_ids.1 + 1 } else { 1 });
         let is_idle = self.empty_pages >= MAX_IDLE_PAGES;
         if !self.ahead.is_empty()
             && (self.pages >= MAX_PAGES
-                || self.leader.1 >= MAX_IDLE_PAGES
+                || self.same_ids.1 >= MAX_IDLE_PAGES
                 || is_idle && has_more == Some(true))
         {
             return Err(Error::input(format!(
