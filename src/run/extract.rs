@@ -181,8 +181,10 @@ impl<'a> Run<'a> {
         };
         let mut report =
             ResourceReport::new(&resource.table, plan.inputs(), Interval::since(started));
+        release_memory(plan.inputs());
         let mut normalized = read_good_inputs(&task, plan.as_mut(), asides, &mut report);
         report.time = Interval::since(started);
+        release_memory(plan.inputs());
         if let Ok(normalized) = &mut normalized {
             report.cursor = normalized.cursor.as_ref().map(|moved| CursorReport {
                 column: moved.column.clone(),
@@ -253,6 +255,14 @@ impl<'a> Run<'a> {
             }
         }
         Ok(tables)
+    }
+}
+
+/// With many files, listing them, reading them and recording them each take much. The allocator
+/// would still hold what one step has freed while the next one grows.
+fn release_memory(inputs: &[Input]) {
+    if inputs.len() > 10_000 {
+        mimalloc::collect(true);
     }
 }
 

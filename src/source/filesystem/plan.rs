@@ -29,7 +29,7 @@ pub struct FilePlan {
 }
 
 /// An input's stamp, and what was loaded from the file before if the input adds to that.
-type Origin = (Stamp, Option<Digest>);
+type Origin = (Stamp, Option<Box<Digest>>);
 
 /// A file whose stamp is not the ledger's, and what the ledger has under its name.
 type Candidate<'a> = (&'a Listed, Take, Option<Box<FileRecord>>);
@@ -254,7 +254,7 @@ impl FilePlan {
 
     fn read(&mut self, input: Input, stamp: Stamp, before: Option<Digest>) {
         self.inputs.push(input);
-        self.origins.push((stamp, before));
+        self.origins.push((stamp, before.map(Box::new)));
     }
 }
 
@@ -300,7 +300,7 @@ impl Plan for FilePlan {
 
     fn set_aside(&mut self, index: usize) {
         let (input, (stamp, before)) = (self.inputs.remove(index), self.origins.remove(index));
-        let digest = Digest { is_passed_over: true, ..before.unwrap_or_default() };
+        let digest = Digest { is_passed_over: true, ..*before.unwrap_or_default() };
         self.changes.files.extend((!self.is_piped).then(|| record(input.name, stamp, digest)));
     }
 
@@ -308,7 +308,7 @@ impl Plan for FilePlan {
         let mut changes = self.changes.clone();
         let read = self.inputs.iter().zip(&self.origins).zip(digests).filter(|_| !self.is_piped);
         changes.files.extend(read.map(|((input, (stamp, before)), digest)| {
-            let digest = match before {
+            let digest = match before.as_deref() {
                 Some(before) if input.loaded > 0 => {
                     Digest { first_record: before.first_record.or(digest.first_record), ..digest }
                 }
