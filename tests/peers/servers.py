@@ -28,7 +28,9 @@ def free_port() -> int:
 
 
 @contextmanager
-def serving(command: list[str], port: int, settings: dict[str, str]) -> Iterator[None]:
+def serving(
+    command: list[str], port: int, settings: dict[str, str], stop: int = signal.SIGKILL
+) -> Iterator[None]:
     server = subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.DEVNULL)
     try:
         for _ in range(600):
@@ -40,8 +42,7 @@ def serving(command: list[str], port: int, settings: dict[str, str]) -> Iterator
             raise TimeoutError(f"{command[0]} did not start")
         yield
     finally:
-        # PostgreSQL takes this as "at once", and takes its own processes along.
-        server.send_signal(signal.SIGQUIT if "postgres" in " ".join(command) else signal.SIGKILL)
+        server.send_signal(stop)
         server.wait()
 
 
@@ -103,7 +104,8 @@ def postgres() -> Iterator[tuple[str, Path]]:
         start += f" --ssl_cert_file={folder}/cert.pem --ssl_key_file={folder}/key.pem"
         start += " --timezone=America/Los_Angeles --log_min_messages=panic"
         url = f"postgresql://freshet:{PASSWORD}@127.0.0.1:{port}/postgres"
-        with serving(as_server_user(folder, start.split()), port, {}):
+        # On this signal it ends at once, and takes its own processes along.
+        with serving(as_server_user(folder, start.split()), port, {}, signal.SIGQUIT):
             while subprocess.run([programs / "pg_isready", "-qd", url], check=False).returncode:
                 time.sleep(0.1)
             yield url, Path(folder, "ca.pem")
