@@ -193,10 +193,21 @@ fn check_sequel(resource: &Resource, root: &StoredTable, has_state: bool) -> Res
 }
 
 fn check_parent(resource: &Resource, parent: &Planned) -> Result<()> {
+    let (own, above) = (&resource.table, &parent.resource);
+    let appends_all = resource.write.disposition == WriteDisposition::Append
+        && !resource.write.starts_empty
+        && resource.incremental.is_none();
+    if above.write.starts_empty && appends_all {
+        return Err(Error::input(format!(
+            "`{own}` would append its rows again for every record of `{}`",
+            above.table
+        ))
+        .with_hint(format!("the full refresh must include `{own}`")));
+    }
     if !(parent.is_resumed && resource.write.is_snapshot()) {
         return Ok(());
     }
-    let (own, parent) = (&resource.table, &parent.resource.table);
+    let parent = &above.table;
     Err(Error::input(format!(
         "`{own}` would keep only the rows that belong to new records of `{parent}`"
     ))

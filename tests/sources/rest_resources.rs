@@ -70,6 +70,9 @@ fn the_cursor_goes_back_as_the_api_spelled_it_and_known_parents_get_no_request()
     project
         .freshet("run job --full-refresh children")
         .fails(1, &["a full refresh must include `rows`"]);
+    project.freshet("run job --full-refresh rows").fails(1, &["must include `children`"]);
+    project.freshet("run job --full-refresh").succeeds();
+    assert_eq!(project.ids("children"), [1, 2, 3]);
 }
 
 #[test]
