@@ -152,13 +152,16 @@ impl<E: std::error::Error + 'static> From<E> for Error {
     }
 }
 
-/// The Delta kernel does not name its errors' sources.
+/// The Delta kernel does not name its errors' sources, and an I/O error skips the one inside it.
 fn source_of<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> Option<&'a (dyn std::error::Error + 'static)> {
     use buoyant_kernel::KernelError::{Arrow, Backtraced, IOError, ObjectStore, Parquet};
     if let Some(buoyant_kernel::Error::Kernel(source)) = error.downcast_ref() {
         return Some(source);
+    }
+    if let Some(inner) = error.downcast_ref().and_then(std::io::Error::get_ref) {
+        return Some(inner);
     }
     match error.downcast_ref() {
         Some(IOError(source)) => Some(source),

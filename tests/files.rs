@@ -134,9 +134,9 @@ fn a_header_is_never_mistaken_for_a_title() {
         ("a.csv", "", "address\n1 Main St, Rye, UK\n2 Oak Rd, Ely, UK\n", Err("more cells")),
         ("a.csv", "", "name,,\nAnn,1,2\nBob,3,4\n", Err("skip_rows")),
         ("a.csv", "", "Staff\nname;town\nAnn;Rye\nBob;Ely\n", Err("skip_rows")),
-        ("a.csv", "", "1,2\n3,4\n", Err("skip_rows")),
+        ("a.csv", "", "0,1\n3,4\n", Err("header = true")),
         ("a.csv", "", "Report for Jan 5, 2025\nid,amount\n1,5\n", Err("skip_rows")),
-        ("a.csv", "", "a,2020\nx,1\n", Ok(json!([{"a": "x", "_2020": 1}]))),
+        ("a.csv", "header = true", "a,2020\nx,1\n", Ok(json!([{"a": "x", "_2020": 1}]))),
         ("a.csv", "", "a;b,c\n1;2,5\n", Err("delimiter")),
     ] {
         let project = Project::with_resource(&format!("glob = '*'\n{keys}"));

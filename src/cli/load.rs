@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{At, Error, Result};
 use crate::job::{
-    Format, Job, Names, OnBadFile, OnChangedFile, Project, Resource, ResourceKeys, SourceConfig,
-    Trigger, WriteDisposition,
+    DecimalMark, Format, HeaderKey, Job, Names, OnBadFile, OnChangedFile, Project, Resource,
+    ResourceKeys, SourceConfig, Trigger, WriteDisposition, without_compression,
 };
 use crate::run::Options;
 use crate::state::State;
@@ -40,16 +40,49 @@ pub struct Arguments {
     /// [default: by each file's extension]
     #[arg(long, value_enum)]
     format: Option<Format>,
-    /// The keys that lead to the records of a JSON document, such as data.items
+    /// The keys that lead to the records of a JSON or XML document, such as data.items
     #[arg(long, value_name = "PATH")]
     data_selector: Option<String>,
     /// What separates CSV cells [default: detected]
     #[arg(long)]
     delimiter: Option<char>,
-    /// How many lines stand above a CSV header [default: detected]
+    /// How many lines stand above the header [default: detected]
     #[arg(long, value_name = "LINES")]
     skip_rows: Option<usize>,
-    /// Of text without a BOM [default: utf-8]
+    /// Whether there is a header: true, false, or names for a file without one [default: detected]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    header: Vec<String>,
+    /// How many rows below the header are no data, such as units
+    #[arg(long, value_name = "ROWS")]
+    skip_rows_after_header: Option<usize>,
+    /// How many rows at the end are no data, such as totals
+    #[arg(long, value_name = "ROWS")]
+    skip_footer: Option<usize>,
+    /// [default: detected]
+    #[arg(long, value_enum)]
+    decimal_separator: Option<DecimalMark>,
+    /// Such as %d/%m/%Y; may be given more than once [default: detected]
+    #[arg(long, value_name = "FORMAT")]
+    date_format: Vec<String>,
+    /// Cells that stand for null, such as n/a
+    #[arg(long, value_name = "WORDS", value_delimiter = ',', allow_hyphen_values = true)]
+    null_values: Vec<String>,
+    /// A sheet of a workbook, or * for all; may be given more than once [default: detected]
+    #[arg(long, value_name = "NAME")]
+    sheet: Vec<String>,
+    /// Which files of a zip archive
+    #[arg(long, value_name = "GLOB")]
+    members: Option<String>,
+    /// A column for the name of each record's file
+    #[arg(long, value_name = "NAME")]
+    file_column: Option<String>,
+    /// A column for the name of its sheet
+    #[arg(long, value_name = "NAME")]
+    sheet_column: Option<String>,
+    /// A column for its line or row
+    #[arg(long, value_name = "NAME")]
+    line_column: Option<String>,
+    /// Of text without a BOM [default: detected in CSV, else utf-8]
     #[arg(long)]
     encoding: Option<String>,
     /// What to do with a file that was rewritten after it was loaded
@@ -103,6 +136,21 @@ pub fn files(project: &Project, arguments: Arguments, json: bool) -> Result<()> 
         write_disposition,
         on_changed_file,
         skip_rows: arguments.skip_rows,
+        header: match &arguments.header[..] {
+            [] => None,
+            [word] if word == "true" || word == "false" => Some(HeaderKey::IsThere(word == "true")),
+            _ => Some(HeaderKey::Names(arguments.header)),
+        },
+        skip_rows_after_header: arguments.skip_rows_after_header,
+        skip_footer: arguments.skip_footer,
+        decimal_separator: arguments.decimal_separator,
+        date_format: Names(arguments.date_format),
+        null_values: Names(arguments.null_values),
+        sheet: Names(arguments.sheet),
+        members: arguments.members,
+        file_column: arguments.file_column,
+        sheet_column: arguments.sheet_column,
+        line_column: arguments.line_column,
         on_bad_file: arguments.on_bad_file,
         primary_key: Names(arguments.primary_key),
         merge_key: Names(arguments.merge_key),
@@ -140,9 +188,13 @@ pub fn files(project: &Project, arguments: Arguments, json: bool) -> Result<()> 
 }
 
 fn shared_stem(paths: &[PathBuf]) -> Result<String> {
-    let mut stems: Vec<_> = paths.iter().filter_map(|path| path.file_stem()).collect();
+    let stem = |path: &PathBuf| {
+        let name = path.file_name()?.to_string_lossy();
+        Some(Path::new(without_compression(&name)).file_stem()?.to_owned())
+    };
+    let mut stems: Vec<_> = paths.iter().filter_map(stem).collect();
     stems.dedup();
-    match stems[..] {
+    match &stems[..] {
         [stem] => Ok(stem.to_string_lossy().into_owned()),
         _ => Err(Error::usage("the files have different names")
             .with_hint("name their table with --table")),

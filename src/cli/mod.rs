@@ -42,7 +42,7 @@ enum Command {
     /// Run a job once
     Run(run::Arguments),
     /// Load files without a job file
-    Load(load::Arguments),
+    Load(Box<load::Arguments>),
     /// Run jobs when their triggers fire
     Daemon(daemon::Address),
     /// Ask a running daemon whether it is well
@@ -110,7 +110,7 @@ fn execute(Arguments { project, state, json, command }: Arguments) -> Result<()>
     let open = || Project::open(&project, state.as_deref());
     match command {
         Command::Run(arguments) => run::job(&open()?, arguments, json),
-        Command::Load(arguments) => load::files(&open()?, arguments, json),
+        Command::Load(arguments) => load::files(&open()?, *arguments, json),
         Command::Packages(command) => recovery::packages(&open()?, command, json),
         Command::State(command) => recovery::state(&open()?, command, json),
         Command::Daemon(address) => daemon::serve(open()?, address, json),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
+use arrow::util::display::array_value_to_string;
 
 use crate::error::{Error, Kind, Result, guarded};
 
@@ -25,7 +26,7 @@ pub enum Role {
 }
 
 /// Where a thread puts the batches that it makes.
-pub struct Outlet(SyncSender<Result<RecordBatch>>);
+pub struct Outlet<T = RecordBatch>(SyncSender<Result<T>>);
 
 pub const BATCH_ROWS: usize = 8192;
 const ROLE_KEY: &str = "ARROW:extension:name";
@@ -48,12 +49,14 @@ impl Role {
     }
 }
 
-impl Outlet {
+impl<T> Outlet<T> {
     /// Fails once nobody reads any more.
-    pub fn send(&self, batch: RecordBatch) -> Result<()> {
+    pub fn send(&self, batch: T) -> Result<()> {
         self.0.send(Ok(batch)).map_err(|_| Error::new(Kind::Stopped, "the run has stopped reading"))
     }
+}
 
+impl Outlet {
     pub fn send_all(&self, batches: impl Iterator<Item = Result<RecordBatch>>) -> Result<()> {
         in_slices(batches).try_for_each(|batch| self.send(batch?))
     }
@@ -74,6 +77,13 @@ pub fn in_slices(
 
 /// Runs `work` on a thread of its own, a few batches ahead of the reader.
 pub fn produce(work: impl FnOnce(&Outlet) -> Result<()> + Send + 'static) -> Result<Batches> {
+    let receiver = spawn(work)?;
+    Ok(Box::new(std::iter::from_fn(move || receive(&receiver))))
+}
+
+pub(super) fn spawn<T: Send + 'static>(
+    work: impl FnOnce(&Outlet<T>) -> Result<()> + Send + 'static,
+) -> Result<Receiver<Result<T>>> {
     let (sender, receiver) = sync_channel(4);
     let outlet = Outlet(sender);
     std::thread::Builder::new().spawn(move || {
@@ -81,7 +91,13 @@ pub fn produce(work: impl FnOnce(&Outlet) -> Result<()> + Send + 'static) -> Res
             let _ = outlet.0.send(Err(error));
         }
     })?;
-    Ok(Box::new(std::iter::from_fn(move || receive(&receiver))))
+    Ok(receiver)
+}
+
+pub(super) fn first_row(batch: &RecordBatch) -> String {
+    let columns = batch.columns().iter().filter(|array| !array.is_empty());
+    let cells = columns.map(|array| array_value_to_string(array, 0).unwrap_or_default());
+    cells.collect::<Vec<_>>().join("\0")
 }
 
 /// An empty batch now and then lets a run stop while a server is silent.

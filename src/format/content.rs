@@ -1,14 +1,15 @@
-//! The content of an input: text as UTF-8 without a BOM, anything else as it is.
+//! The content of an input: text unpacked and as UTF-8 without a BOM, anything else as it is.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::Input;
-use crate::error::Result;
+use super::encoding::{SAMPLE_BYTES, decode, detect};
+use super::{Input, archive, xml};
+use crate::error::{Carried, Result};
 use crate::job::{Format, Resource};
 
 /// Enough about some content to tell later whether a file still holds it, or has only grown.
@@ -26,6 +27,9 @@ pub struct Digest {
 /// A reader that digests what passes through it.
 pub struct Content {
     reader: Box<dyn Read + Send>,
+    /// Nothing names the encoding, and all so far was ASCII.
+    is_undecided: bool,
+    detected: Option<&'static Encoding>,
     hasher: Box<Xxh3Default>,
     length: u64,
     ends_mid_line: bool,
@@ -33,19 +37,44 @@ pub struct Content {
 
 impl Content {
     pub fn open(input: &Input, resource: &Resource) -> Result<Self> {
-        let file = File::open(&input.path)?.take(input.size);
-        let reader: Box<dyn Read + Send> = match input.format {
-            Format::Parquet => Box::new(file),
-            _ => Box::new(
-                DecodeReaderBytesBuilder::new()
-                    .encoding(resource.encoding.filter(|&named| named != encoding_rs::UTF_8))
-                    .bom_override(true)
-                    .utf8_passthru(true)
-                    .strip_bom(true)
-                    .build(file),
-            ),
+        let named = resource.reading.encoding;
+        let reader = match input.format {
+            format if !format.is_text() => Box::new(File::open(&input.path)?.take(input.size)),
+            Format::Xml if named.is_none() => {
+                decode(archive::open(input)?.0, xml::declared_encoding(archive::open(input)?.0))
+            }
+            _ => decode(archive::open(input)?.0, named),
         };
-        Ok(Self { reader, hasher: Box::default(), length: 0, ends_mid_line: false })
+        let is_undecided = named.is_none() && matches!(input.format, Format::Csv | Format::Tsv);
+        let (hasher, length, ends_mid_line, detected) = Default::default();
+        Ok(Self { reader, is_undecided, detected, hasher, length, ends_mid_line })
+    }
+
+    pub(super) fn detected(&self) -> Option<&'static str> {
+        self.detected.map(Encoding::name)
+    }
+
+    /// The digest of all of it.
+    pub fn finish(mut self) -> Result<Digest> {
+        self.read_to(u64::MAX)?;
+        Ok(self.digest())
+    }
+
+    /// Takes back what was read from just before the first byte that is not ASCII, and puts the
+    /// right decoder on it. Gives how much is left.
+    #[cold]
+    fn decide_encoding(&mut self, read: &[u8]) -> io::Result<usize> {
+        let kept = read.iter().take_while(|byte| byte.is_ascii()).count().saturating_sub(16);
+        let mut ahead = read[kept..].to_vec();
+        let mut rest = std::mem::replace(&mut self.reader, Box::new(io::empty()));
+        let missing = SAMPLE_BYTES.saturating_sub(ahead.len());
+        rest.by_ref().take(missing as u64).read_to_end(&mut ahead)?;
+        let legacy = detect(&ahead[..ahead.len().min(SAMPLE_BYTES)]);
+        (self.is_undecided, self.detected) =
+            (false, legacy.map_err(Carried).map_err(io::Error::other)?);
+        let bytes = Box::new(io::Cursor::new(ahead).chain(rest));
+        self.reader = if self.detected.is_some() { decode(bytes, self.detected) } else { bytes };
+        Ok(kept)
     }
 
     /// Reads on until `length` bytes are digested, or the content ends.
@@ -72,7 +101,13 @@ impl Content {
 
 impl Read for Content {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.reader.read(buffer)?;
+        let mut count = self.reader.read(buffer)?;
+        if self.is_undecided && !buffer[..count].is_ascii() {
+            count = match self.decide_encoding(&buffer[..count])? {
+                0 => self.reader.read(buffer)?,
+                kept => kept,
+            };
+        }
         if let Some(last) = buffer[..count].last() {
             self.ends_mid_line = !matches!(last, b'\n' | b'\r');
         }

@@ -212,6 +212,24 @@ impl Document {
     }
 }
 
+/// Whether a `.jsonl` file is really indented JSON, or one array of records.
+pub fn spans_lines(window: &mut Window) -> Result<bool> {
+    const SAMPLE_BYTES: usize = 256 << 10;
+    let start = window.peek(SAMPLE_BYTES)?.trim_ascii_start();
+    let (line, rest) = start.split_at(super::find_any(start, 0, *b"\r\n"));
+    let is_open = || !Scan::default().finds_end(line, &mut 0);
+    Ok(match line.trim_ascii_end() {
+        b"{" | b"[" => true,
+        [b'[', inside @ ..] if inside.trim_ascii_start().starts_with(b"{") => {
+            rest.trim_ascii().is_empty() || is_open()
+        }
+        // Records with no line ends between them may fill a file of any size.
+        [b'{', ..] if rest.is_empty() => line.len() > SAMPLE_BYTES / 2,
+        [b'{', .., b',' | b'[' | b'{' | b':'] => is_open(),
+        _ => false,
+    })
+}
+
 /// The search for the end of a value, which can pause at the end of the window.
 #[derive(Default)]
 struct Scan {

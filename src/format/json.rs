@@ -44,9 +44,13 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// Only another object may follow, as where a stream's records are joined without line ends.
     pub fn finish(&mut self) -> Result<()> {
-        self.peek();
-        if self.at == self.length { Ok(()) } else { Err(self.malformed()) }
+        if self.peek() == b'{' && self.text.starts_with('{') || self.at == self.length {
+            Ok(())
+        } else {
+            Err(self.malformed())
+        }
     }
 
     pub fn since(&self, start: usize) -> &'a str {

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, Weak};
 
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
-use arrow::util::display::array_value_to_string;
 use bytes::Buf;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -226,12 +225,8 @@ impl RowGroup {
     }
 
     pub(super) fn first_row(&self) -> Result<String> {
-        let Some(batch) = self.read(1, ProjectionMask::all())?.next().transpose()? else {
-            return Ok(String::new());
-        };
-        let cells =
-            batch.columns().iter().map(|array| array_value_to_string(array, 0).unwrap_or_default());
-        Ok(cells.collect::<Vec<_>>().join("\0"))
+        let batch = self.read(1, ProjectionMask::all())?.next().transpose()?;
+        Ok(batch.as_ref().map(super::batches::first_row).unwrap_or_default())
     }
 
     fn read(
@@ -253,5 +248,5 @@ impl RowGroup {
 }
 
 pub fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::input(format!("not a readable Parquet file: {cause}")).with_hint(super::MEND)
+    super::damaged("Parquet", cause)
 }

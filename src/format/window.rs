@@ -4,16 +4,18 @@ use std::io::Read;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::Content;
+use super::{Content, Fault};
 use crate::error::{Error, Result};
 
-const MAX_RECORD_BYTES: usize = 128 << 20;
+pub const MAX_RECORD_BYTES: usize = 128 << 20;
+/// So much is read past a chunk, so that a file's last rows are known before they are handed out.
+const LOOK_AHEAD_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Line {
     pub number: u64,
     /// The byte that this file's lines end in.
-    end: u8,
+    pub end: u8,
 }
 
 impl Line {
@@ -38,6 +40,7 @@ pub struct Window {
     /// A guess at how much is left, so that a small file gets a small buffer.
     expected: u64,
     is_at_end: bool,
+    has_cut_end: bool,
 }
 
 impl Window {
@@ -50,21 +53,25 @@ impl Window {
             chunk_bytes,
             expected: size,
             is_at_end: false,
+            has_cut_end: false,
         }
     }
 
     /// Reads more, and says whether there was more.
     pub fn grow(&mut self) -> Result<bool> {
+        let start = self.text.len();
+        if start > MAX_RECORD_BYTES && !self.is_at_end {
+            return Err(too_large());
+        }
+        // Doubling keeps the search for the end of a long record linear.
+        self.read(self.chunk_bytes.max(start.min((MAX_RECORD_BYTES + 1).saturating_sub(start))))
+    }
+
+    fn read(&mut self, wanted: usize) -> Result<bool> {
         if self.is_at_end {
             return Ok(false);
         }
         let start = self.text.len();
-        if start > MAX_RECORD_BYTES {
-            return Err(Error::input(format!("a record is larger than {} MB", MAX_RECORD_BYTES >> 20))
-                .with_hint("look for an unclosed quote here; if this is one JSON document, name its list of records with `data_selector`"));
-        }
-        // Doubling keeps the search for the end of a long record linear.
-        let wanted = self.chunk_bytes.max(start.min(MAX_RECORD_BYTES + 1 - start));
         let wanted = match self.expected {
             0 => wanted,
             expected => wanted.min(expected.saturating_add(1).try_into().unwrap_or(wanted)),
@@ -83,7 +90,7 @@ impl Window {
 
     /// The next `length` bytes, or all that is left.
     pub fn peek(&mut self, length: usize) -> Result<&[u8]> {
-        while self.text.len() < length && self.grow()? {}
+        while self.text.len() < length && self.read(length - self.text.len())? {}
         Ok(&self.text[..length.min(self.text.len())])
     }
 
@@ -110,26 +117,38 @@ impl Window {
         (offset, self.text.split_to(length).freeze())
     }
 
-    /// Hands out about a chunk of text. `end_of_last` finds where the last whole record ends.
+    /// Hands out about a chunk of text. `end_of_last` finds where the last whole record ends, and
+    /// `end_of_data` where the records end in the file's last bytes.
     pub fn take_records(
         &mut self,
         end_of_last: impl Fn(&[u8]) -> Option<usize>,
+        end_of_data: impl Fn(&[u8]) -> Result<usize, Fault>,
     ) -> Result<Option<(u64, Bytes)>> {
         let mut length = self.chunk_bytes;
-        if self.text.len() < length {
-            self.grow()?;
-        }
         loop {
+            self.peek(length.saturating_add(LOOK_AHEAD_BYTES))?;
+            if self.is_at_end && !std::mem::replace(&mut self.has_cut_end, true) {
+                let end = end_of_data(&self.text).map_err(|Fault { at, error }| {
+                    self.advance(at);
+                    error
+                })?;
+                self.text.truncate(end);
+            }
             if self.is_at_end && self.text.len() <= length {
                 return Ok((!self.text.is_empty()).then(|| self.take(self.text.len())));
             }
-            if let Some(end) = end_of_last(&self.text[..length.min(self.text.len())]) {
+            if let Some(end) = end_of_last(&self.text[..length]) {
                 return Ok(Some(self.take(end)));
             }
-            length = length.saturating_mul(2);
-            if self.text.len() < length {
-                self.grow()?;
+            if length >= MAX_RECORD_BYTES {
+                return Err(too_large());
             }
+            length = MAX_RECORD_BYTES.min(length * 2);
         }
     }
+}
+
+pub fn too_large() -> Error {
+    Error::input(format!("a record is larger than {} MB", MAX_RECORD_BYTES >> 20))
+        .with_hint("look for an unclosed quote here; if this is one JSON or XML document, name its records with `data_selector`")
 }

@@ -8,6 +8,7 @@ mod incremental;
 mod intake;
 mod place;
 mod project;
+mod reading;
 mod resource;
 pub mod rest;
 mod schedule;
@@ -29,7 +30,10 @@ pub use incremental::{Edge, Incremental, OnMissing, RowOrder};
 pub use intake::{AfterLoad, Intake};
 pub use place::{DestinationConfig, SqlRefresh};
 pub use project::Project;
-pub use resource::{Format, OnBadFile, OnChangedFile, Resource, ResourceKeys, Snapshot};
+pub use reading::{
+    DateOrder, DecimalMark, Format, HeaderKey, MAX_SKIPPED_ROWS, Reading, without_compression,
+};
+pub use resource::{OnBadFile, OnChangedFile, Resource, ResourceKeys, Snapshot};
 pub use schedule::{Schedule, Ticks};
 pub use secrets::Secrets;
 pub use settings::DaemonSettings;

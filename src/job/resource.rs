@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::path::Path;
 use std::sync::Arc;
 
-use encoding_rs::Encoding;
 use serde::Deserialize;
 
 use super::Glob;
 use super::choice::{Choice, Take};
 use super::hint::HintKeys;
+use super::reading::{DecimalMark, Format, HeaderKey, Reading};
 use super::rest::{Endpoint, EndpointKeys};
 use super::toml_file::{Names, SwitchOr, WordOr};
 use super::write::Stamps;
@@ -23,12 +22,7 @@ pub struct Resource {
     pub table: String,
     pub glob: String,
     pub matcher: Glob,
-    pub format: Option<Format>,
-    pub delimiter: Option<u8>,
-    pub skip_rows: Option<usize>,
-    pub encoding: Option<&'static Encoding>,
-    /// The keys that lead to the records of a JSON document.
-    pub data_selector: Vec<String>,
+    pub reading: Reading,
     pub write: WriteRules,
     pub incremental: Option<Incremental>,
     pub snapshot: Option<Snapshot>,
@@ -57,6 +51,19 @@ pub struct ResourceKeys {
     pub skip_rows: Option<usize>,
     pub encoding: Option<String>,
     pub data_selector: Option<String>,
+    pub lists: Names,
+    pub members: Option<String>,
+    pub sheet: Names,
+    pub header: Option<HeaderKey>,
+    pub skip_rows_after_header: Option<usize>,
+    pub skip_footer: Option<usize>,
+    pub decimal_separator: Option<DecimalMark>,
+    pub date_format: Names,
+    pub null_values: Names,
+    pub folder_columns: Option<bool>,
+    pub file_column: Option<String>,
+    pub sheet_column: Option<String>,
+    pub line_column: Option<String>,
     pub write_disposition: WriteDisposition,
     pub on_changed_file: OnChangedFile,
     pub on_bad_file: OnBadFile,
@@ -116,16 +123,6 @@ pub struct ResourceKeys {
     pub awaits_key: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum Format {
-    Jsonl,
-    Json,
-    Csv,
-    Tsv,
-    Parquet,
-}
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum OnChangedFile {
@@ -160,28 +157,6 @@ pub enum Snapshot {
     NewFiles,
 }
 
-impl Format {
-    pub fn of_path(path: &Path) -> Option<Self> {
-        Some(match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
-            "jsonl" | "ndjson" => Self::Jsonl,
-            "json" | "geojson" => Self::Json,
-            "csv" => Self::Csv,
-            "tsv" | "tab" => Self::Tsv,
-            "parquet" | "parq" | "pq" => Self::Parquet,
-            _ => return None,
-        })
-    }
-
-    pub fn is_json(self) -> bool {
-        matches!(self, Self::Json | Self::Jsonl)
-    }
-
-    /// Whether records can be added to the end of such a file.
-    pub fn grows_by_lines(self) -> bool {
-        matches!(self, Self::Jsonl | Self::Csv | Self::Tsv)
-    }
-}
-
 impl ResourceKeys {
     /// One that is set, and that only means something for files.
     pub(super) fn file_key(&self) -> Option<&'static str> {
@@ -192,6 +167,19 @@ impl ResourceKeys {
             ("skip_rows", self.skip_rows.is_some()),
             ("encoding", self.encoding.is_some()),
             ("data_selector", self.data_selector.is_some()),
+            ("lists", !self.lists.0.is_empty()),
+            ("members", self.members.is_some()),
+            ("sheet", !self.sheet.0.is_empty()),
+            ("header", self.header.is_some()),
+            ("skip_rows_after_header", self.skip_rows_after_header.is_some()),
+            ("skip_footer", self.skip_footer.is_some()),
+            ("decimal_separator", self.decimal_separator.is_some()),
+            ("date_format", !self.date_format.0.is_empty()),
+            ("null_values", !self.null_values.0.is_empty()),
+            ("folder_columns", self.folder_columns.is_some()),
+            ("file_column", self.file_column.is_some()),
+            ("sheet_column", self.sheet_column.is_some()),
+            ("line_column", self.line_column.is_some()),
             ("on_changed_file", self.on_changed_file != OnChangedFile::default()),
             ("on_bad_file", self.on_bad_file != OnBadFile::default()),
             ("snapshot", self.snapshot.is_some()),
@@ -219,7 +207,11 @@ impl Resource {
         if table.starts_with("_freshet") {
             return Err(Error::usage("table names that start with `_freshet` are reserved"));
         }
-        let (write, choice) = (WriteRules::new(&keys)?, Choice::new(&keys));
+        let (mut write, choice) = (WriteRules::new(&keys)?, Choice::new(&keys));
+        let reading = Reading::new(&keys)?;
+        // The same record in a later file is no change.
+        let places = reading.place_columns().filter(|&name| !write.keys().any(|key| key == name));
+        write.compare_exclude.extend(Vec::from_iter(places.cloned()));
         if let Some(name) = write
             .keys()
             .chain(&write.dedup_sort)
@@ -246,11 +238,7 @@ impl Resource {
             table,
             matcher: Glob::new(&glob)?,
             glob,
-            format: keys.format,
-            skip_rows: keys.skip_rows,
-            delimiter: keys.delimiter.map(delimiter).transpose()?,
-            encoding: keys.encoding.as_deref().map(encoding).transpose()?,
-            data_selector: selector(keys.data_selector.as_deref().unwrap_or_default())?,
+            reading,
             incremental: keys
                 .incremental
                 .map(|given| given.validated(keys.naming, &write))
@@ -359,6 +347,7 @@ impl Resource {
     /// Whether freshet fills the column of this name itself.
     pub fn reserves(&self, name: &str) -> bool {
         BOOKKEEPING.contains(&name)
+            || self.reading.place_columns().any(|column| column == name)
             || self.write.stamps.all().any(|stamp| stamp.to_lowercase() == name.to_lowercase())
     }
 
@@ -375,29 +364,4 @@ impl Resource {
             _ => self.table.clone(),
         }
     }
-}
-
-fn delimiter(letter: char) -> Result<u8> {
-    let is_usable = letter.is_ascii() && !matches!(letter, '"' | '\r' | '\n');
-    is_usable.then_some(letter as u8).ok_or_else(|| {
-        Error::usage("`delimiter` must be one ASCII character, and neither a quote nor a line end")
-    })
-}
-
-fn encoding(label: &str) -> Result<&'static Encoding> {
-    Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
-        Error::usage("`encoding` is not a known encoding")
-            .with_hint("try \"windows-1252\" or \"utf-16le\"")
-    })
-}
-
-fn selector(path: &str) -> Result<Vec<String>> {
-    let path = path.strip_prefix('$').unwrap_or(path);
-    let path = path.strip_suffix("[*]").unwrap_or(path);
-    if path.contains(['[', '*']) || path.contains("..") {
-        return Err(Error::usage(
-            "`data_selector` takes keys joined by dots, such as \"data.items\"",
-        ));
-    }
-    Ok(path.split('.').filter(|key| !key.is_empty()).map(str::to_owned).collect())
 }

@@ -205,7 +205,10 @@ impl ArrowWalker {
             }
         };
         let TableRows { links, demands, .. } = &rows.tables[table];
-        *links == Links::default() && rows.gate.is_none() && demands.iter().all(is_met)
+        *links == Links::default()
+            && rows.whereabouts.folders.is_empty()
+            && rows.gate.is_none()
+            && demands.iter().all(is_met)
     }
 
     fn read(&mut self, rows: &mut Rows, batch: &RecordBatch) -> Result<Vec<Values>> {
@@ -225,7 +228,7 @@ impl ArrowWalker {
 
     #[inline(always)]
     fn row(&mut self, rows: &mut Rows, columns: &[Values], at: usize) -> Result<()> {
-        let Some(mut row) = rows.open_root()? else { return Ok(()) };
+        let Some(mut row) = rows.open_root(at)? else { return Ok(()) };
         for (field, values) in self.fields.iter_mut().zip(columns) {
             values.put(rows, &mut row, &mut field.slot, at)?;
         }

@@ -36,6 +36,8 @@ pub struct JsonWalker {
     tables: Vec<Table>,
     table_ids: HashMap<String, usize>,
     scratch: String,
+    /// Strings may stand for any type, as in XML.
+    pub has_cells: bool,
 }
 
 /// A key at some path, or with an empty column name the top of a table's rows.
@@ -103,22 +105,27 @@ impl JsonWalker {
         records: impl Iterator<Item = Range<usize>>,
     ) -> Result<(), Fault> {
         if self.nodes.is_empty() || self.nodes.len() > MAX_NODES {
-            *self = Self::default();
+            *self = Self { has_cells: self.has_cells, ..Self::default() };
             self.top(rows.context.task.resource.table.clone(), String::new(), String::new());
         }
         for record in records {
-            let json = Scanner::new(&text[record.start..], record.len());
-            let mut cursor = Cursor { rows, json, depth: 0 };
-            self.record(&mut cursor)
-                .map_err(|error| Fault { at: record.start + cursor.json.fault, error })?;
-            rows.end_record(record.start, || text[record].trim().to_owned());
+            let mut start = record.start;
+            while start < record.end {
+                let json = Scanner::new(&text[start..], record.end - start);
+                let mut cursor = Cursor { rows, json, depth: 0 };
+                self.record(&mut cursor, start)
+                    .map_err(|error| Fault { at: start + cursor.json.fault, error })?;
+                let end = start + cursor.json.at;
+                rows.end_record(start, || text[start..end].trim().to_owned());
+                start = end;
+            }
         }
         Ok(())
     }
 
-    fn record(&mut self, cursor: &mut Cursor) -> Result<()> {
+    fn record(&mut self, cursor: &mut Cursor, at: usize) -> Result<()> {
         let levels = cursor.rows.context.task.resource.nesting;
-        let row = cursor.rows.open_root()?;
+        let row = cursor.rows.open_root(at)?;
         self.fill(cursor, row, 0, levels, levels)?;
         cursor.json.finish()
     }
@@ -195,6 +202,9 @@ impl JsonWalker {
         match json.peek() {
             first if *take != Take::All && (*take == Take::Nothing || !b"{[".contains(&first)) => {
                 json.skip().map(drop)
+            }
+            b'"' if self.has_cells => {
+                rows.put(row, column, Value::Cell(json.string(&mut self.scratch)?))
             }
             b'"' => rows.put(row, column, Value::Text(json.string(&mut self.scratch)?)),
             first @ (b't' | b'f') => {

@@ -6,8 +6,8 @@
 //! written for it, the input is read again with the final types known.
 
 mod arrow;
+mod arrow_plain;
 mod arrow_values;
-mod csv;
 mod cursor;
 mod ids;
 mod json;
@@ -17,8 +17,10 @@ mod rejects;
 mod rows;
 mod rules;
 mod scope;
+mod table;
 mod tables;
 mod turns;
+mod whereabouts;
 mod window;
 mod worker;
 
@@ -32,7 +34,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 
 use crate::error::{Error, Result};
-use crate::format::{Body, Chunks, Digest, Input};
+use crate::format::{Body, Chunks, Detected, Digest, Habits, Input, Study};
 use crate::job::{Resource, WriteRules};
 use crate::package::{Cursor, Package, TableLoad};
 use crate::progress::Progress;
@@ -47,6 +49,8 @@ use worker::{Tally, Worker, Written};
 
 /// For input whose size is not known. Each thread that gets a batch writes its own files.
 const STREAM_THREADS: usize = 8;
+/// In the folder of a task, for files that are no part of the package.
+const WORK_FOLDER: &str = "_freshet_work";
 
 #[derive(Debug, Clone, Copy)]
 pub struct Tuning {
@@ -78,6 +82,8 @@ pub struct Task<'a> {
     /// Where an incremental resource starts.
     pub cursor: Option<&'a Cursor>,
     pub lookback: &'a Lookback,
+    /// What the resource's earlier files have shown.
+    pub habits: Option<&'a Habits>,
     /// Each table's files go into a folder of its name in here. Without it, none are written.
     pub folder: Option<&'a Path>,
     /// The inputs are a package's own files, so their names and ids stay as they are.
@@ -94,6 +100,8 @@ pub struct Normalized {
     pub cursor: Option<Cursor>,
     /// One for each input.
     pub digests: Vec<Digest>,
+    pub habits: Habits,
+    pub detected: Vec<Detected>,
     pub notes: Vec<String>,
     pub left_out: LeftOut,
     pub rejects: Vec<TempPath>,
@@ -112,6 +120,7 @@ pub struct LeftOut {
 /// What holds for the whole of a task.
 struct Context<'a> {
     task: &'a Task<'a>,
+    study: &'a Study<'a>,
     root_has_ids: bool,
     /// Table and column names whose objects and lists are never taken apart.
     whole_columns: HashSet<(String, String)>,
@@ -119,8 +128,11 @@ struct Context<'a> {
 
 pub fn normalize(task: &Task) -> Result<Normalized> {
     let Task { resource, inputs, tuning, progress, .. } = task;
-    let context = Context::new(task);
-    let total: u64 = inputs.iter().map(|input| input.size.saturating_sub(input.loaded)).sum();
+    let mut study = Study::new(resource, inputs);
+    study.remembered = task.habits.cloned().unwrap_or_default();
+    study.scratch = task.folder.map(|folder| folder.join(WORK_FOLDER));
+    let context = Context::new(task, &study);
+    let total: u64 = inputs.iter().map(Input::work).sum();
     let is_streamed = inputs.iter().any(|input| matches!(input.body, Body::Batches(_)));
     let busy =
         if is_streamed { STREAM_THREADS } else { (total / tuning.bytes_per_thread) as usize };
@@ -130,7 +142,7 @@ pub fn normalize(task: &Task) -> Result<Normalized> {
     let mut spare_bytes = total / 8;
     loop {
         progress.count_anew(total);
-        let chunks = Chunks::new(inputs, resource, tuning.chunk_bytes);
+        let chunks = Chunks::new(&study, tuning.chunk_bytes);
         let turns = Turns::new(chunks, Arc::new(start.clone()), spare_bytes);
         let tallies = std::thread::scope(|scope| {
             let work = || Worker::new(&context, &turns).work();
@@ -148,7 +160,7 @@ pub fn normalize(task: &Task) -> Result<Normalized> {
                 .try_for_each(|(_, table)| remove_folder(&folder.join(&table.name)))?;
         }
         match ending? {
-            Ending::Done(chunks) => return gather(task, &reached, tallies, *chunks),
+            Ending::Done(chunks) => return gather(&context, &reached, tallies, chunks.digests),
             Ending::Retyped(bytes_read) => {
                 start.learn_from(&reached);
                 spare_bytes = spare_bytes.saturating_sub(bytes_read);
@@ -158,7 +170,7 @@ pub fn normalize(task: &Task) -> Result<Normalized> {
 }
 
 impl<'a> Context<'a> {
-    fn new(task: &'a Task<'a>) -> Self {
+    fn new(task: &'a Task<'a>, study: &'a Study<'a>) -> Self {
         let root = &task.resource.table;
         let stored = || {
             task.stored
@@ -172,7 +184,8 @@ impl<'a> Context<'a> {
             task.resource.hints.iter().filter(|hint| hint.data_type.as_ref().is_some_and(is_whole));
         Self {
             task,
-            root_has_ids: task.inputs.iter().any(|input| input.format.is_json())
+            study,
+            root_has_ids: task.inputs.iter().any(|input| input.has_documents(task.resource))
                 || !task.is_normalized
                     && stored().any(|(table, column)| table == root && column.name == ROW_ID),
             whole_columns: stored_whole
@@ -183,8 +196,13 @@ impl<'a> Context<'a> {
     }
 }
 
-fn gather(task: &Task, family: &Family, tallies: Vec<Tally>, chunks: Chunks) -> Result<Normalized> {
-    let resource = task.resource;
+fn gather(
+    context: &Context,
+    family: &Family,
+    tallies: Vec<Tally>,
+    digests: Vec<Digest>,
+) -> Result<Normalized> {
+    let (task, resource) = (context.task, context.task.resource);
     let mut written = vec![Written::default(); family.tables().len()];
     let (mut left_out, mut rejects, mut peak) = (LeftOut::default(), Vec::new(), Peak::default());
     let (mut origins, mut skipped) = (BTreeSet::new(), RoaringTreemap::new());
@@ -224,7 +242,7 @@ fn gather(task: &Task, family: &Family, tallies: Vec<Tally>, chunks: Chunks) -> 
     }
     // A child's name starts with its parent's.
     tables.sort_by(|a, b| b.0.name.cmp(&a.0.name));
-    let mut notes = chunks.notes();
+    let (habits, detected, mut notes) = context.study.conclude();
     notes.extend(misfits.into_iter().map(|(name, values)| {
         format!(
             "{}: `{name}` has {} that the column's own type cannot hold",
@@ -242,7 +260,9 @@ fn gather(task: &Task, family: &Family, tallies: Vec<Tally>, chunks: Chunks) -> 
         write,
         cursor,
         notes,
-        digests: chunks.digests,
+        digests,
+        habits,
+        detected,
         left_out,
         rejects,
         skipped,

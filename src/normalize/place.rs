@@ -222,7 +222,12 @@ impl Rows<'_> {
                 "`{}` would pass the limit of {MAX_COLUMNS} columns in `{}`",
                 column.name, owner.name
             );
-            return Err(Error::input(problem).with_hint(KEEP_AS_JSON));
+            let Some((object, _)) = column.name.split_once("__") else {
+                return Err(Error::input(problem)
+                    .with_hint(format!("choose columns with `include`, or {KEEP_AS_JSON}")));
+            };
+            return Err(Error::input(problem)
+                .with_hint(format!("if `{object}` has ids for keys, {KEEP_AS_JSON}")));
         }
         let id = Arc::make_mut(&mut self.family).add_column(table, column, inference);
         self.make_room();

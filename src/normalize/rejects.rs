@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde_json::Value as Json;
 use tempfile::{NamedTempFile, TempPath};
 
-use super::Task;
 use super::rows::Rows;
+use super::{Task, WORK_FOLDER};
 use crate::error::{At, Result};
 use crate::job::{Resource, Take};
 use crate::schema::Value;
@@ -39,7 +39,7 @@ impl RejectFile {
             #[serde(flatten)]
             reject: &'a Reject,
         }
-        let Some(folder) = task.folder.map(|folder| folder.join("_freshet_work")) else {
+        let Some(folder) = task.folder.map(|folder| folder.join(WORK_FOLDER)) else {
             return Ok(());
         };
         let file = match &mut self.0 {

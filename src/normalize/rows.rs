@@ -10,6 +10,7 @@ use super::cursor::Gate;
 use super::ids::{RowId, RowIds};
 use super::rejects::Reject;
 use super::rules::Demand;
+use super::whereabouts::{PlaceColumns, Whereabouts};
 use crate::error::{Error, Result};
 use crate::job::{Incremental, Resource, Take};
 use crate::package::Cells;
@@ -44,17 +45,9 @@ impl Slot {
 
     /// For a column of a flat file, unless the job leaves it out.
     pub fn of_header(header: &str, resource: &Resource) -> Result<Option<Self>> {
-        let path = resource.naming.normalize(header);
-        let is_taken = resource.choice.take(&path) != Take::Nothing;
-        is_taken
-            .then(|| {
-                Self::of_key(
-                    resource.choice.new_name(&path).unwrap_or(path),
-                    header.to_owned(),
-                    resource,
-                )
-            })
-            .transpose()
+        let is_taken = resource.choice.take(&resource.naming.normalize(header)) != Take::Nothing;
+        let slot = || Self::of_key(resource.column_of(header), header.to_owned(), resource);
+        is_taken.then(slot).transpose()
     }
 }
 
@@ -81,6 +74,7 @@ pub(super) struct Links {
     /// The row id and the load id.
     pub root: Option<[ColumnId; 2]>,
     pub stamps: Vec<ColumnId>,
+    pub place: Option<PlaceColumns>,
     /// The row id, the parent id and the list index.
     pub child: Option<[ColumnId; 3]>,
     pub root_id: Option<ColumnId>,
@@ -107,6 +101,7 @@ pub struct Rows<'a> {
     pub gate: Option<Box<Gate<'a>>>,
     /// The rows depend on what earlier chunks may still add to the schema.
     pub needs_turn: bool,
+    pub(super) whereabouts: Whereabouts,
     pub(super) epoch: u64,
     pub(super) scratch: Vec<u8>,
     pub(super) tables: Vec<TableRows>,
@@ -141,6 +136,7 @@ impl<'a> Rows<'a> {
                 .as_ref()
                 .map(|keys| Box::new(Gate::new(keys, cursor, &resource.write))),
             needs_turn: false,
+            whereabouts: Whereabouts::default(),
             epoch: 1,
             scratch,
             tables,
@@ -190,9 +186,9 @@ impl<'a> Rows<'a> {
         Ok(Some(self.root.id))
     }
 
-    /// Starts a row of the root table. A row that is dropped from the start takes no values.
+    /// Starts the row of the record at `at`. A row that is dropped from the start takes no values.
     #[inline(always)]
-    pub fn open_root(&mut self) -> Result<Option<Row>> {
+    pub fn open_root(&mut self, at: usize) -> Result<Option<Row>> {
         let undo = self.undo_point(self.gate.is_some());
         let table =
             if self.root.epoch == self.epoch { Some(self.root.id) } else { self.root_table()? };
@@ -200,7 +196,7 @@ impl<'a> Rows<'a> {
             return Ok(self.discard_row(&self.context.task.resource.table));
         };
         let (mut row, task) = (self.open(table, 0, undo), self.context.task);
-        let Links { root, stamps, .. } = &self.tables[table].links;
+        let Links { root, stamps, place, .. } = &self.tables[table].links;
         if let Some([id, load_id]) = *root {
             row.id = self.ids.next();
             self.root_id = row.id;
@@ -210,6 +206,9 @@ impl<'a> Rows<'a> {
         for &stamp in stamps {
             self.cells[stamp]
                 .push(row.index, Stored::Word(task.package.created_at.timestamp_micros() as u64));
+        }
+        if let Some(place) = *place {
+            self.put_place(&row, place, at);
         }
         Ok(Some(row))
     }
@@ -279,14 +278,17 @@ impl<'a> Rows<'a> {
         false
     }
 
+    /// If the column has been found already.
     #[inline(always)]
-    pub fn takes_numbers(&self, column: &Slot) -> bool {
-        column.epoch == self.epoch
-            && matches!(self.cells[column.id].data_type, ColumnType::Bigint | ColumnType::Double)
+    pub fn type_of(&self, column: &Slot) -> Option<&ColumnType> {
+        (column.epoch == self.epoch).then(|| &self.cells[column.id].data_type)
     }
 
     #[inline(always)]
-    pub fn close(&mut self, row: Row) -> Result<()> {
+    pub fn close(&mut self, mut row: Row) -> Result<()> {
+        if !self.whereabouts.folders.is_empty() && row.table == self.root.id {
+            self.put_folders(&mut row)?;
+        }
         if row.is_dropped || self.gate.is_some() && !self.passes_gate(&row)? {
             self.take_back(row);
             return Ok(());
@@ -323,12 +325,13 @@ impl<'a> Rows<'a> {
     }
 
     pub(super) fn digest_of_cells(&self, row: &Row) -> u64 {
-        let (table, Links { root, stamps, child, root_id }) =
+        let (table, Links { root, stamps, place, child, root_id }) =
             (&self.family.tables()[row.table], &self.tables[row.table].links);
         let is_link = |id: &ColumnId| {
             root.is_some_and(|ids| ids.contains(id))
                 || child.is_some_and(|ids| ids.contains(id))
                 || stamps.contains(id)
+                || place.is_some_and(|ids| ids.contains(&Some(*id)))
                 || *root_id == Some(*id)
         };
         let of_cell = |&id: &ColumnId| self.cell_digest(id, row.index);

@@ -35,6 +35,17 @@ impl Rows<'_> {
                 links.root =
                     Some([column(ROW_ID, ColumnType::Text)?, column(LOAD_ID, ColumnType::Text)?]);
             }
+            let reading = &resource.reading;
+            if reading.place_columns().next().is_some() && !context.task.is_normalized {
+                let mut id = |name: &Option<String>, data_type| {
+                    name.as_ref().map(|name| column(name, data_type)).transpose()
+                };
+                links.place = Some([
+                    id(&reading.file_column, ColumnType::Text)?,
+                    id(&reading.sheet_column, ColumnType::Text)?,
+                    id(&reading.line_column, ColumnType::Bigint)?,
+                ]);
+            }
             for stamp in resource.write.stamps.all() {
                 let id = column(stamp, ColumnType::Timestamp)?;
                 links.stamps.extend(

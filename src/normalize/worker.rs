@@ -8,11 +8,12 @@ use arrow::array::RecordBatch;
 use roaring::RoaringTreemap;
 
 use super::arrow::ArrowWalker;
-use super::csv::CsvWalker;
+use super::arrow_plain::plain_batch;
 use super::cursor::Peak;
 use super::json::JsonWalker;
 use super::rejects::RejectFile;
 use super::rows::Rows;
+use super::table::TableWalker;
 use super::turns::{Turns, Verdict};
 use super::{Context, LeftOut};
 use crate::error::{Error, Result, guarded};
@@ -73,7 +74,7 @@ impl<'t, 'a> Worker<'t, 'a> {
 
     fn take_chunks(&mut self) -> Result<()> {
         let task = self.rows.context.task;
-        let (mut json, mut csv) = (JsonWalker::default(), CsvWalker::default());
+        let (mut json, mut table) = (JsonWalker::default(), TableWalker::default());
         while let Some((number, chunk)) = self.turns.next_chunk() {
             task.progress.check_stop()?;
             self.number = number;
@@ -81,16 +82,20 @@ impl<'t, 'a> Worker<'t, 'a> {
                 Ok(chunk) => chunk,
                 Err(error) => return self.fail_in_turn(error),
             };
+            json.has_cells = matches!(chunk.records, Records::Xml(..));
             match &chunk.records {
-                Records::JsonLines(text) => {
+                Records::JsonLines(text) | Records::Xml(text, _) => {
                     self.step(&chunk, 0, |rows| json.lines(rows, as_decoded(text, task.resource)?))
                 }
                 Records::JsonValues(text, records) => self.step(&chunk, 0, |rows| {
                     json.records(rows, as_decoded(text, task.resource)?, records.iter().cloned())
                 }),
-                Records::Csv(text, header) => self.step(&chunk, 0, |rows| {
-                    csv.rows(rows, as_decoded(text, task.resource)?, header)
+                Records::Csv(text, layout) => self.step(&chunk, 0, |rows| {
+                    table.csv(rows, as_decoded(text, task.resource)?, layout, &chunk.file)
                 }),
+                Records::Sheet(block) => {
+                    self.step(&chunk, 0, |rows| table.sheet(rows, block, &chunk.file))
+                }
                 Records::RowGroup(group) => self.row_group(&chunk, group).map(Some),
                 Records::Batch(batch) => self.batch(&chunk, batch),
             }?;
@@ -106,10 +111,12 @@ impl<'t, 'a> Worker<'t, 'a> {
     }
 
     fn batch(&mut self, chunk: &Chunk, batch: &RecordBatch) -> Result<Option<()>> {
-        match ArrowWalker::new(&self.rows, batch.schema_ref()) {
+        let prepared = plain_batch(batch)
+            .and_then(|batch| Ok((ArrowWalker::new(&self.rows, batch.schema_ref())?, batch)));
+        match prepared {
             _ if batch.num_rows() == 0 => Ok(None),
-            Ok(mut walker) => {
-                let stepped = self.step(chunk, 0, |rows| walker.batch(rows, batch))?;
+            Ok((mut walker, batch)) => {
+                let stepped = self.step(chunk, 0, |rows| walker.batch(rows, &batch))?;
                 for (id, cells) in
                     self.rows.cells.iter().enumerate().filter(|(_, cells)| cells.values() > 0)
                 {
@@ -121,16 +128,15 @@ impl<'t, 'a> Worker<'t, 'a> {
                 }
                 Ok(stepped)
             }
-            Err(error) => self
-                .fail_in_turn(error.at(&self.rows.context.task.inputs[chunk.input].name))
-                .map(Some),
+            Err(error) => {
+                self.fail_in_turn(error.in_input(chunk.input).at(&chunk.file.name)).map(Some)
+            }
         }
     }
 
     fn row_group(&mut self, chunk: &Chunk, group: &RowGroup) -> Result<()> {
         let at_start = |error| Fault { at: 0, error };
-        let name = &self.rows.context.task.inputs[chunk.input].name;
-        let blame = |error: Error| error.in_input(chunk.input).at(name);
+        let blame = |error: Error| error.in_input(chunk.input).at(&chunk.file.name);
         let mut walker = match ArrowWalker::new(&self.rows, group.schema()) {
             Ok(walker) => walker,
             Err(error) => return self.fail_in_turn(blame(error)),
@@ -182,10 +188,9 @@ impl<'t, 'a> Worker<'t, 'a> {
             self.rows.is_strict = false;
             let (parsed, oldest_retyped) = loop {
                 self.rows.reset(&start);
-                if let Some(gate) = &mut self.rows.gate {
-                    gate.is_in_doubt = self.rows.context.task.inputs[chunk.input].predates_takeover;
-                }
-                let parsed = parse(&mut self.rows);
+                let entered =
+                    self.rows.enter(chunk, skipped).map_err(|error| Fault { at: 0, error });
+                let parsed = entered.and_then(|()| parse(&mut self.rows));
                 match self.rows.unwanted_since {
                     Some(_) if parsed.is_err() => {
                         self.rows.is_strict = true;
@@ -214,8 +219,7 @@ impl<'t, 'a> Worker<'t, 'a> {
             }
             let task = self.rows.context.task;
             let parsed = parsed.map_err(|Fault { at, error }| {
-                error.in_input(chunk.input).at(task.inputs[chunk.input]
-                    .place(chunk.offset + (skipped + at) as u64, task.resource))
+                error.in_input(chunk.input).at(chunk.place(skipped + at, task.resource))
             })?;
             if has_changed {
                 self.turns.publish(self.rows.family.clone(), oldest_retyped.is_some());
@@ -246,11 +250,11 @@ impl<'t, 'a> Worker<'t, 'a> {
 
     fn keep_rejects(&mut self, chunk: &Chunk, skipped: usize) -> Result<()> {
         let (task, left_out) = (self.rows.context.task, &mut self.tally.left_out);
-        let lines = chunk.lines_at(
-            self.rows.rejects.iter().map(|reject| skipped + reject.line.unwrap_or(0) as usize),
-        );
-        for (mut reject, line) in self.rows.rejects.drain(..).zip(lines) {
-            (reject.file, reject.line) = (task.inputs[chunk.input].name.clone(), Some(line));
+        let mut lines = None;
+        for mut reject in self.rows.rejects.drain(..) {
+            let lines = lines.get_or_insert_with(|| chunk.lines(skipped));
+            (reject.file, reject.line) =
+                (chunk.file.name.clone(), reject.line.map(|at| lines.at(at as usize)));
             *if reject.kind == "row" {
                 &mut left_out.discarded_rows
             } else {

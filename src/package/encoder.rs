@@ -25,7 +25,9 @@ const PAGE_BYTES: usize = 128 << 10;
 const MAX_HEADER_BYTES: usize = 64;
 const MAX_DICTIONARY_BYTES: usize = 1 << 20;
 /// How many values it takes to judge whether they repeat.
-const SAMPLE_VALUES: usize = 4096;
+const SAMPLE_VALUES: usize = 1024;
+/// A dictionary is given up if a sample suggests more distinct values than this.
+const USEFUL_ENTRIES: usize = 40_000;
 
 pub struct Encoder {
     column: ColumnDescPtr,
@@ -112,8 +114,9 @@ impl Encoder {
         } else {
             self.dictionary.encode(cells, &mut self.indexes);
             let entries = self.dictionary.len();
+            let usual_repeats = (self.values.pow(2) / (2 * USEFUL_ENTRIES)).min(self.values / 20);
             let is_mostly_distinct =
-                self.values >= SAMPLE_VALUES && entries * 20 > self.values * 19;
+                self.values >= SAMPLE_VALUES && self.values - entries < usual_repeats;
             if is_mostly_distinct
                 || self.dictionary.bytes.len().max(8 * entries) > MAX_DICTIONARY_BYTES
             {

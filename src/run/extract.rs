@@ -11,7 +11,7 @@ use super::fetch::{Planned, keeps_state};
 use super::{CursorReport, Interval, ResourceReport, Run, Stage, TableReport};
 use crate::destination::{Destination, StoredTable};
 use crate::error::{Error, Kind, Result};
-use crate::format::Input;
+use crate::format::{Habits, Input};
 use crate::job::{Job, OnBadFile, Resource, WriteDisposition, WriteRules};
 use crate::normalize::{Lookback, Normalized, Reject, RejectFile, Task, normalize};
 use crate::package::{Package, ResourceLoad, TableLoad, Window};
@@ -134,6 +134,7 @@ impl<'a> Run<'a> {
             other_roots: &[],
             cursor: None,
             lookback: Lookback::NONE,
+            habits: None,
             folder: None,
             is_normalized: false,
             tuning,
@@ -171,7 +172,9 @@ impl<'a> Run<'a> {
         let schemas: Vec<_> = stored.iter().map(|table| table.schema.clone()).collect();
         let folder = self.folder_of(package);
         let folder = (!self.options.dry_run && resource.is_selected()).then_some(folder.as_path());
+        let remembered = self.habits(resource)?;
         let task = Task {
+            habits: Some(&remembered),
             stored: &schemas,
             other_roots: &other_roots,
             cursor: cursor.as_ref(),
@@ -192,6 +195,7 @@ impl<'a> Run<'a> {
                 to: moved.value.clone(),
             });
             report.left_out = normalized.left_out;
+            report.detected = std::mem::take(&mut normalized.detected);
             if report.file_count == 0 {
                 report.bytes = self.progress.done_bytes.load(Ordering::Relaxed);
             }
@@ -201,7 +205,7 @@ impl<'a> Run<'a> {
             asides.rejects.append(&mut normalized.rejects);
         }
         self.report.resources.push(report);
-        let Normalized { mut tables, mut write, cursor: moved, digests, .. } = normalized?;
+        let Normalized { mut tables, mut write, cursor: moved, digests, habits, .. } = normalized?;
         tables.retain(|_| resource.is_selected());
         // A child table that had no rows in the run that took its family over is marked now.
         write.takes_over |= stored
@@ -219,9 +223,17 @@ impl<'a> Run<'a> {
             write,
             ledger,
             cursor,
+            state: (habits != remembered).then(|| serde_json::to_value(habits)).transpose()?,
             tables,
             ..ResourceLoad::of(resource)
         })
+    }
+
+    /// For files, the source's state is what they have shown of how they are written.
+    fn habits(&self, resource: &Resource) -> Result<Habits> {
+        let is_kept = self.job.source.has_files() && !resource.write.starts_empty;
+        let state = self.pipeline.source_state(&resource.table)?.filter(|_| is_kept);
+        Ok(state.map(serde_json::from_value).transpose()?.unwrap_or_default())
     }
 
     fn tables_to_write(

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Interval;
 use super::report::MAX_LISTED;
 use crate::destination::{Commit, StoredTable, Tally};
-use crate::format::{Body, Input};
+use crate::format::{Body, Detected, Input};
 use crate::job::{WriteDisposition, WriteRules};
 use crate::normalize::LeftOut;
 use crate::package::TableLoad;
@@ -25,6 +25,8 @@ pub struct ResourceReport {
     #[serde(flatten)]
     pub left_out: LeftOut,
     pub bad_files: Vec<String>,
+    #[serde(default)]
+    pub detected: Vec<Detected>,
     #[serde(flatten)]
     pub time: Interval,
 }
@@ -90,6 +92,7 @@ impl ResourceReport {
             cursor: None,
             left_out: LeftOut::default(),
             bad_files: Vec::new(),
+            detected: Vec::new(),
             time,
         }
     }

@@ -4,6 +4,7 @@ use indicatif::DecimalBytes;
 
 use super::{Cause, Report, RunStatus, UndoReport};
 use crate::destination::Upkept;
+use crate::format::Detected;
 use crate::job::Ticks;
 use crate::words::{count, time};
 
@@ -56,9 +57,17 @@ impl Report {
         let undone = self.undone.iter().map(|UndoReport { name, package, version, .. }| {
             format!("version {version} of `{name}` takes back package {package}")
         });
+        let detected = self.resources.iter().flat_map(|resource| {
+            resource.detected.iter().map(|Detected { setting, first_file, files }| {
+                let more =
+                    if *files > 1 { format!(" and {} more", files - 1) } else { String::new() };
+                format!("{}: detected {setting} in {first_file}{more}", resource.name)
+            })
+        });
         let notes = ticks
             .into_iter()
             .chain(undone)
+            .chain(Vec::from_iter(detected))
             .chain(self.notes.clone())
             .chain(disposed)
             .map(|note| format!("note: {note}"));

@@ -104,6 +104,17 @@ impl Family {
         self.columns[id].inference
     }
 
+    /// Whether its type may still move.
+    pub fn is_open(&self, id: ColumnId) -> bool {
+        self.inference(id) != Inference::Settled
+    }
+
+    /// The type that a column will have when it is added, if an earlier attempt found that out.
+    pub fn lesson(&self, table: TableId, name: &str) -> Option<&ColumnType> {
+        let lesson = self.lessons.get(&(self.tables[table].name.clone(), name.to_owned()));
+        lesson.map(|(_, data_type)| data_type)
+    }
+
     pub fn find_table(&self, name: &str) -> Option<TableId> {
         self.table_ids.get(name).copied()
     }

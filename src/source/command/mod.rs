@@ -3,18 +3,16 @@
 mod process;
 mod singer;
 
-use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use arrow::ipc::reader::{FileReader, StreamReader};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Fetched, Plan, PlanOptions, Source, Spool};
 use crate::error::{At, Error, Result};
-use crate::format::{Batches, Stream, in_slices};
+use crate::format::{Stream, ipc};
 use crate::job::{CommandConfig, Protocol, Resource, Secrets, WordOr};
 use crate::lineage::Dataset;
 use process::Process;
@@ -168,20 +166,6 @@ fn checked_state(json: &[u8]) -> Result<Value> {
 
 /// None unless the file is Arrow IPC, which no text starts like.
 fn arrow_stream(path: &Path) -> Result<Option<Stream>> {
-    let (mut start, path) = (Vec::new(), path.to_owned());
-    File::open(&path)?.take(6).read_to_end(&mut start)?;
-    let is_file_format = start == b"ARROW1";
-    let damaged = |error| Error::input(format!("not readable as Arrow IPC: {error}"));
-    let open = move || -> Result<Batches> {
-        let batches: Box<dyn Iterator<Item = _> + Send> = match is_file_format {
-            true => {
-                Box::new(FileReader::try_new_buffered(File::open(&path)?, None).map_err(damaged)?)
-            }
-            false => {
-                Box::new(StreamReader::try_new_buffered(File::open(&path)?, None).map_err(damaged)?)
-            }
-        };
-        Ok(Box::new(in_slices(batches.map(move |batch| batch.map_err(damaged)))))
-    };
-    Ok((is_file_format || start.starts_with(&[0xff; 4])).then(|| Stream(Arc::new(open))))
+    let owned = path.to_owned();
+    Ok(ipc::is_arrow(path)?.then(|| Stream(Arc::new(move || ipc::arrow_batches(&owned)))))
 }

@@ -105,7 +105,7 @@ impl Judge<'_> {
         content.take(1).read_to_end(&mut next)?;
         Ok(match next[..] {
             [] => Likeness::Same,
-            _ if !input.format.grows_by_lines() => Likeness::Different,
+            _ if !input.may_grow(self.resource) => Likeness::Different,
             [b'\r' | b'\n'] => Likeness::Grown,
             _ if loaded.ends_mid_line => Likeness::LastLineGrown,
             _ => Likeness::Grown,

@@ -104,7 +104,7 @@ impl Gate<'_> {
             self.options.settle
         });
         let mut wait = settle.saturating_sub(quiet_for.unwrap_or_default());
-        let has_lines = input.format.grows_by_lines();
+        let has_lines = input.has_lines(self.resource);
         if intake.follow && has_lines && is_open != Some(false) {
             return Ok(Take::WholeLines);
         }

@@ -286,7 +286,10 @@ impl Plan for FilePlan {
             let is_intact = listing::stamp(&input.path)?.is_some_and(|now| {
                 let is_same = (now.size, now.modified) == (before.size, before.modified);
                 // Lines that a log gains meanwhile are for the next run.
-                let has_grown = was_read && input.format.grows_by_lines() && now.size > before.size;
+                let has_grown = was_read
+                    && input.format.grows_by_lines()
+                    && !input.is_compressed()
+                    && now.size > before.size;
                 now.identity == before.identity
                     && (is_same
                         || has_grown && end_of_lines(input).is_ok_and(|end| end == input.size))
@@ -334,14 +337,12 @@ fn record(name: String, mut stamp: Stamp, digest: Digest) -> FileRecord {
 
 pub fn input_of(file: &Listed, resource: &Resource) -> Result<Input> {
     let format = resource
-        .format
-        .or_else(|| {
-            Format::of_path(resource.before_rotation(&file.name).unwrap_or(&file.name).as_ref())
-        })
+        .reading
+        .format_of(resource.before_rotation(&file.name).unwrap_or(&file.name))
         .ok_or_else(|| {
             Error::input("the name does not say which format this is")
                 .at(&file.name)
-                .with_hint("narrow the `glob`, or set `format` to jsonl, json, csv, tsv or parquet")
+                .with_hint(format!("narrow the `glob`, or {}", Format::HINT))
         })?;
     Ok(Input::new(file.name.clone(), file.path.clone(), format, file.stamp.size))
 }

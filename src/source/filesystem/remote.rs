@@ -68,7 +68,7 @@ impl Remote {
             .filter(|(name, _)| !archives.iter().any(|folder| name.starts_with(folder)))
             .filter(|(name, _)| is_input(resource, name) && !is_ours(name))
             // Consoles make an empty object to stand for a folder.
-            .filter(|(name, meta)| meta.size > 0 || Format::of_path(name.as_ref()).is_some())
+            .filter(|(name, meta)| meta.size > 0 || Format::of_name(name).is_some())
             .map(|(name, meta)| self.listed(name, meta))
             .collect())
     }

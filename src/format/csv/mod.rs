@@ -1,0 +1,151 @@
+//! CSV and TSV: the ends of rows, and cells.
+//!
+//! The splitter is ours because an empty cell is null and `""` is text, and the `csv` crate does
+//! not tell them apart. A quote is special only at the start of a cell.
+
+mod layout;
+mod quotes;
+
+pub use layout::{Layout, Layouts};
+pub use quotes::end_of_last_row;
+
+use super::table::filled;
+use super::{as_text, find_any};
+use crate::error::Result;
+use crate::schema::number::{self, Number};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Dialect {
+    pub delimiter: u8,
+    /// Spaces in front of a cell are not part of it, as in `id, name`.
+    pub is_spaced: bool,
+    /// Even numbers have quotes, so `""` is how the file spells null.
+    pub quotes_all: bool,
+}
+
+pub struct Splitter<'a> {
+    text: &'a str,
+    delimiter: u8,
+    is_spaced: bool,
+    quotes_all: bool,
+    pub at: usize,
+    unescaped: String,
+}
+
+impl<'a> Splitter<'a> {
+    pub fn new(text: &'a str, Dialect { delimiter, is_spaced, quotes_all }: Dialect) -> Self {
+        Self {
+            text,
+            quotes_all,
+            delimiter,
+            is_spaced: is_spaced && delimiter != b' ',
+            at: 0,
+            unescaped: String::new(),
+        }
+    }
+
+    /// Moves past blank lines, and says whether a row follows.
+    #[inline(always)]
+    pub fn has_row(&mut self) -> bool {
+        let bytes = self.text.as_bytes();
+        let mut at = self.at;
+        loop {
+            match bytes.get(at) {
+                Some(b'\r' | b'\n') => self.at = at + 1,
+                Some(b' ') if self.delimiter != b' ' => {}
+                next => return next.is_some(),
+            }
+            at += 1;
+        }
+    }
+
+    #[inline(always)]
+    pub fn starts_empty(&self) -> bool {
+        match self.text.as_bytes().get(self.at..) {
+            Some([b'"', b'"', ..]) => self.quotes_all,
+            rest => rest.and_then(<[u8]>::first) == Some(&self.delimiter),
+        }
+    }
+
+    /// Moves past the next cell if it is a number that `take` accepts, and more cells follow.
+    /// Reading the digits finds the cell's end, which saves looking for it first.
+    #[inline(always)]
+    pub fn take_number<const QUOTED: bool>(
+        &mut self,
+        take: impl FnOnce(Number, &[u8]) -> bool,
+    ) -> bool {
+        let start = self.at + usize::from(QUOTED);
+        let rest = self.text.as_bytes().get(start..).filter(|_| {
+            matches!(self.delimiter, b',' | b';' | b'\t' | b'|')
+                && (!QUOTED || self.text.as_bytes()[self.at] == b'"')
+        });
+        let Some((number, length)) = rest.and_then(|rest| number::parse_start(rest, true)) else {
+            return false;
+        };
+        let (digits, after) = self.text.as_bytes()[start..].split_at(length);
+        let end = &[b'"', self.delimiter][usize::from(!QUOTED)..];
+        let is_taken = after.starts_with(end) && take(number, digits);
+        self.at = if is_taken { start + length + end.len() } else { self.at };
+        is_taken
+    }
+
+    /// The next cell unless it is empty, and whether it ends its row.
+    #[inline(always)]
+    pub fn cell(&mut self) -> Result<(Option<&str>, bool)> {
+        while self.is_spaced && self.text.as_bytes().get(self.at) == Some(&b' ') {
+            self.at += 1;
+        }
+        let (bytes, start) = (self.text.as_bytes(), self.at);
+        if bytes.get(start) == Some(&b'"') {
+            let close = find_any(bytes, start + 1, *b"\"");
+            if close == start + 1 || bytes.get(close + 1) != Some(&self.delimiter) {
+                return self.quoted_cell();
+            }
+            self.at = close + 2;
+            return Ok((self.text.get(start + 1..close), false));
+        }
+        let end = find_any(bytes, start, [self.delimiter, b'\n', b'\r']);
+        self.at = end + 1;
+        let cell = self.text.get(start..end).filter(|cell| !cell.is_empty());
+        Ok((cell, bytes.get(end) != Some(&self.delimiter)))
+    }
+
+    fn quoted_cell(&mut self) -> Result<(Option<&str>, bool)> {
+        let bytes = self.text.as_bytes();
+        let quoted = quotes::close(bytes, self.at, self.delimiter)
+            .or_else(|| quotes::close_in_line(bytes, self.at, self.delimiter))
+            .ok_or_else(quotes::never_closed)?;
+        let (cell, ends_row) =
+            (&self.text[quoted.inside], bytes.get(quoted.end) != Some(&self.delimiter));
+        self.at = quoted.end + 1;
+        let Some(escape) = quoted.escape else {
+            return Ok((Some(cell).filter(|cell| !(cell.is_empty() && self.quotes_all)), ends_row));
+        };
+        quotes::unescape(cell, escape, &mut self.unescaped);
+        Ok((Some(&self.unescaped), ends_row))
+    }
+
+    /// The row that [`Self::has_row`] has found, with its cells trimmed.
+    fn row(&mut self) -> Result<Vec<String>> {
+        let (mut row, mut is_whole) = (Vec::new(), false);
+        while !is_whole {
+            let (cell, ends_row) = self.cell()?;
+            row.push(cell.unwrap_or_default().trim().to_owned());
+            is_whole = ends_row;
+        }
+        Ok(row)
+    }
+}
+
+/// The first that has a value, without the empty cells at its end.
+pub fn first_row(text: &[u8], dialect: Dialect) -> Vec<String> {
+    let mut splitter = Splitter::new(valid_start(text), dialect);
+    let mut rows = std::iter::from_fn(|| splitter.has_row().then(|| splitter.row().ok())?);
+    let mut row = rows.find(|row| filled(row) > 0).unwrap_or_default();
+    row.truncate(filled(&row));
+    row
+}
+
+fn valid_start(text: &[u8]) -> &str {
+    as_text(text).or_else(|fault| as_text(&text[..fault.at])).unwrap_or_default()
+}

@@ -1,0 +1,56 @@
+//! Arrow IPC and Avro files, whose libraries make batches.
+
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+use arrow::array::RecordBatch;
+use arrow::error::ArrowError;
+use arrow::ipc::reader::{FileReader, StreamReader};
+
+use super::{BATCH_ROWS, Batches, damaged, in_slices};
+use crate::error::{Result, guarded};
+
+const FILE_MAGIC: &[u8] = b"ARROW1";
+const STREAM_MAGIC: &[u8] = &[0xff; 4];
+
+pub fn is_arrow(path: &Path) -> Result<bool> {
+    let start = start_of(path)?;
+    Ok(start == FILE_MAGIC || start.starts_with(STREAM_MAGIC))
+}
+
+/// Of the file format or the stream format.
+pub fn arrow_batches(path: &Path) -> Result<Batches> {
+    let (file, kind) = (File::open(path)?, "Arrow IPC");
+    match start_of(path)? == FILE_MAGIC {
+        true => batches(kind, || FileReader::try_new_buffered(file, None)),
+        false => batches(kind, || StreamReader::try_new_buffered(file, None)),
+    }
+}
+
+pub fn avro_batches(path: &Path) -> Result<Batches> {
+    let file = BufReader::with_capacity(128 << 10, File::open(path)?);
+    batches("Avro", || {
+        arrow_avro::reader::ReaderBuilder::new().with_batch_size(BATCH_ROWS).build(file)
+    })
+}
+
+fn start_of(path: &Path) -> Result<Vec<u8>> {
+    let mut start = Vec::new();
+    File::open(path)?.take(FILE_MAGIC.len() as u64).read_to_end(&mut start)?;
+    Ok(start)
+}
+
+fn batches<R>(kind: &'static str, open: impl FnOnce() -> Result<R, ArrowError>) -> Result<Batches>
+where
+    R: Iterator<Item = Result<RecordBatch, ArrowError>> + Send + 'static,
+{
+    let mut reader = decoded(kind, open)?;
+    let next = move || decoded(kind, || reader.next().transpose()).transpose();
+    Ok(Box::new(in_slices(std::iter::from_fn(next))))
+}
+
+/// A decoder's panic means damaged input.
+fn decoded<T>(kind: &str, decode: impl FnOnce() -> Result<T, ArrowError>) -> Result<T> {
+    guarded(|| Ok(decode()?)).map_err(|error| damaged(kind, &error.cause))
+}

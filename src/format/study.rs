@@ -1,0 +1,123 @@
+//! What a run finds out about how a resource's files are written.
+//!
+//! Each answer depends on the files alone, never on which thread asks first.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+use super::table::{Seen, Surveys};
+use super::{Input, archive, xml};
+use crate::error::{At, Result};
+use crate::job::{DateOrder, DecimalMark, Resource};
+
+pub struct Study<'a> {
+    pub resource: &'a Resource,
+    pub inputs: &'a [Input],
+    /// From earlier runs.
+    pub remembered: Habits,
+    /// Where files are unpacked, if not in the system's folder for that.
+    pub scratch: Option<PathBuf>,
+    pub(super) surveys: Surveys,
+    pub(super) xml: OnceLock<xml::Plan>,
+    findings: Mutex<Findings>,
+}
+
+/// What a resource's files have shown. It settles what a later file leaves open.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Habits {
+    #[serde(skip_serializing_if = "Seen::is_nothing")]
+    pub date_order: Seen<DateOrder>,
+    /// By what separates the file's cells.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub decimal_marks: BTreeMap<String, Seen<DecimalMark>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub has_header: Option<bool>,
+    /// The path to the records of XML files, by the name of the root.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub record_paths: BTreeMap<String, Vec<String>>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub lists: BTreeSet<String>,
+}
+
+/// A setting that the job leaves open and that some files have needed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Detected {
+    /// As a job file would spell it.
+    pub setting: String,
+    pub first_file: String,
+    pub files: usize,
+}
+
+#[derive(Default)]
+struct Findings {
+    habits: Option<Habits>,
+    /// With the first file, and a hash of each.
+    settings: BTreeMap<String, (String, HashSet<u64>)>,
+    /// By what they are about.
+    notes: BTreeMap<String, String>,
+}
+
+impl<'a> Study<'a> {
+    pub fn new(resource: &'a Resource, inputs: &'a [Input]) -> Self {
+        let (remembered, scratch, surveys, xml, findings) = Default::default();
+        Self { resource, inputs, remembered, scratch, surveys, xml, findings }
+    }
+
+    /// What to remember, the detected settings, and what else a user should know.
+    pub fn conclude(&self) -> (Habits, Vec<Detected>, Vec<String>) {
+        let Findings { habits, settings, notes } = std::mem::take(&mut *self.findings());
+        let detected = settings.into_iter().map(|(setting, (first_file, files))| Detected {
+            setting,
+            first_file,
+            files: files.len(),
+        });
+        let habits = habits.unwrap_or_else(|| self.remembered.clone());
+        (habits, detected.collect(), notes.into_values().collect())
+    }
+
+    pub(super) fn detected(&self, setting: String, file: &Input) {
+        let mut findings = self.findings();
+        let (first, files) = findings.settings.entry(setting).or_default();
+        if first.is_empty() || file.name < *first {
+            first.clone_from(&file.name);
+        }
+        files.insert(xxhash_rust::xxh3::xxh3_64(file.name.as_bytes()));
+    }
+
+    /// Only the first note on a subject is kept.
+    pub(super) fn note(&self, subject: &str, note: String) {
+        self.findings().notes.entry(subject.to_owned()).or_insert(note);
+    }
+
+    pub(super) fn learn<T>(&self, change: impl FnOnce(&mut Habits) -> T) -> T {
+        change(self.findings().habits.get_or_insert_with(|| self.remembered.clone()))
+    }
+
+    /// For a look at a file that must leave no findings.
+    pub(super) fn aside(&self) -> Study<'a> {
+        let (remembered, scratch) = (self.remembered.clone(), self.scratch.clone());
+        Self { remembered, scratch, ..Self::new(self.resource, self.inputs) }
+    }
+
+    /// Those that open. What is wrong with the others is reported when their turn comes.
+    pub(super) fn files(&self) -> impl Iterator<Item = Input> {
+        self.inputs.iter().flat_map(|input| archive::files(input, self)).flatten().flatten()
+    }
+
+    pub(super) fn scratch_file(&self) -> Result<NamedTempFile> {
+        let folder = self.scratch.clone().unwrap_or_else(std::env::temp_dir);
+        std::fs::create_dir_all(&folder)
+            .and_then(|()| NamedTempFile::new_in(&folder))
+            .at(folder.display())
+    }
+
+    fn findings(&self) -> MutexGuard<'_, Findings> {
+        self.findings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

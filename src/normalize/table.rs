@@ -1,0 +1,268 @@
+//! The cells of CSV rows and of sheets, into the columns of the root table.
+
+use super::rows::{Row, Rows, Slot};
+use crate::error::{Error, Result};
+use crate::format::csv::{Layout, Splitter, first_row};
+use crate::format::sheet::{Block, Cell};
+use crate::format::table::{Expected, Header, Sort, Source, Speller, Spelling, may_be_grouped};
+use crate::format::{Fault, Input};
+use crate::schema::number::Number;
+use crate::schema::{ColumnType, Value};
+
+#[derive(Default)]
+pub struct TableWalker {
+    /// The file that `columns` are for, and its sheet.
+    source: (String, Option<String>),
+    names: Vec<String>,
+    /// None for a column that the job leaves out.
+    columns: Vec<Option<Column>>,
+}
+
+struct Column {
+    slot: Slot,
+    is_hinted: bool,
+    speller: Speller,
+}
+
+impl TableWalker {
+    pub fn csv(
+        &mut self,
+        rows: &mut Rows,
+        text: &str,
+        layout: &Layout,
+        file: &Input,
+    ) -> Result<(), Fault> {
+        let source = self.enter(rows, file, &layout.header)?;
+        let mut splitter = Splitter::new(text, layout.dialect);
+        while layout.has_row(&mut splitter) {
+            let at = splitter.at;
+            match layout.dialect.quotes_all {
+                true => self.csv_row::<true>(rows, &mut splitter, source),
+                false => self.csv_row::<false>(rows, &mut splitter, source),
+            }
+            .map_err(|error| Fault { at, error })?;
+            rows.end_record(at, || {
+                let line = &text.as_bytes()[at..splitter.at.min(text.len())];
+                as_json(&layout.header, first_row(line, layout.dialect))
+            });
+        }
+        Ok(())
+    }
+
+    pub fn sheet(&mut self, rows: &mut Rows, block: &Block, file: &Input) -> Result<(), Fault> {
+        let source = self.enter(rows, file, &block.header)?;
+        for row in &block.rows {
+            let at = row.number;
+            self.sheet_row(rows, at, &row.cells, source).map_err(|error| Fault { at, error })?;
+            rows.end_record(at, || as_json(&block.header, row.texts()));
+        }
+        Ok(())
+    }
+
+    fn enter<'a>(
+        &mut self,
+        rows: &Rows<'a>,
+        file: &'a Input,
+        header: &'a Header,
+    ) -> Result<Source<'a>, Fault> {
+        let source = Source { study: rows.context.study, file, header };
+        if self.source.0 != file.name || self.source.1 != header.sheet {
+            if self.names != header.names {
+                (self.names, self.columns) = (header.names.clone(), Vec::new());
+            }
+            for (index, column) in self.columns.iter_mut().enumerate() {
+                column.iter_mut().for_each(|column| column.speller = Speller::new(index));
+            }
+            self.widen(header.names.len(), source)
+                .and_then(|()| source.notice_mark())
+                .map_err(|error| Fault { at: 0, error })?;
+            self.source = (file.name.clone(), header.sheet.clone());
+        }
+        Ok(source)
+    }
+
+    fn widen(&mut self, width: usize, Source { study, header, .. }: Source) -> Result<()> {
+        for index in self.columns.len()..width {
+            let slot = Slot::of_header(&header.name(index), study.resource)?;
+            self.columns.push(slot.map(|slot| {
+                Column {
+                    is_hinted: study
+                        .resource
+                        .hints
+                        .iter()
+                        .any(|hint| hint.column == slot.name && hint.data_type.is_some()),
+                    slot,
+                    speller: Speller::new(index),
+                }
+            }));
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn csv_row<const QUOTED: bool>(
+        &mut self,
+        rows: &mut Rows,
+        splitter: &mut Splitter,
+        source: Source,
+    ) -> Result<()> {
+        let (start, nulls) = (splitter.at, &source.study.resource.reading.null_values[..]);
+        let mut is_empty = true;
+        let mut ends_row = false;
+        // A row of empty cells is what a spreadsheet makes of a blank line.
+        if splitter.starts_empty() {
+            while is_empty && !ends_row {
+                let cell = splitter.cell()?;
+                (is_empty, ends_row) = (cell.0.is_none(), cell.1);
+            }
+            if is_empty {
+                return Ok(());
+            }
+            (splitter.at, ends_row) = (start, false);
+        }
+        let mut row = rows.open_root(start)?;
+        let (columns, mut count) = (&mut self.columns[..source.header.names.len()], 0);
+        while !ends_row {
+            if let (Some(Some(column)), Some(row), []) = (columns.get(count), &row, nulls)
+                && matches!(
+                    rows.type_of(&column.slot),
+                    Some(ColumnType::Bigint | ColumnType::Double)
+                )
+                && splitter.take_number::<QUOTED>(|number, digits| match number {
+                    Number::Int(int) => rows.put_plainly(row, &column.slot, Value::Int(int)),
+                    Number::Double(double) => {
+                        column.is_plain(digits)
+                            && rows.put_plainly(row, &column.slot, Value::Double(double, ""))
+                    }
+                })
+            {
+                count += 1;
+                continue;
+            }
+            let cell;
+            (cell, ends_row) = splitter.cell()?;
+            match (cell, columns.get_mut(count), &mut row) {
+                (Some(cell), Some(Some(column)), Some(row)) => {
+                    column.put(rows, row, cell, nulls, source)?
+                }
+                (Some(_), None, _) => return Err(ragged("more", source.header.width)),
+                _ => {}
+            }
+            count += 1;
+        }
+        if count < source.header.width {
+            return Err(ragged("fewer", source.header.width));
+        }
+        row.map_or(Ok(()), |row| rows.close(row))
+    }
+
+    fn sheet_row(
+        &mut self,
+        rows: &mut Rows,
+        at: usize,
+        cells: &[(usize, Cell)],
+        source: Source,
+    ) -> Result<()> {
+        let Some(mut row) = rows.open_root(at)? else { return Ok(()) };
+        let nulls = &source.study.resource.reading.null_values[..];
+        for (index, cell) in cells {
+            self.widen(index + 1, source)?;
+            let Some(column) = &mut self.columns[*index] else { continue };
+            match cell {
+                Cell::Text(text) => column.put(rows, &mut row, text, nulls, source)?,
+                _ if !nulls.is_empty() && nulls.contains(&cell.text()) => {}
+                // It is no value of the column, and must not decide the column's type.
+                Cell::Error(error) => {
+                    let mut variant = Slot::new(format!("{}__v_text", column.slot.name));
+                    rows.put(&mut row, &mut variant, Value::Text(error))?;
+                }
+                _ if cell
+                    .value()
+                    .is_some_and(|value| rows.put_plainly(&row, &column.slot, value)) => {}
+                _ => rows.put(&mut row, &mut column.slot, Value::Cell(&cell.text()))?,
+            }
+        }
+        rows.close(row)
+    }
+}
+
+impl Column {
+    #[inline(always)]
+    fn is_plain(&self, cell: &[u8]) -> bool {
+        self.speller.takes_points || !may_be_grouped(cell)
+    }
+
+    #[inline(always)]
+    fn put(
+        &mut self,
+        rows: &mut Rows,
+        row: &mut Row,
+        cell: &str,
+        nulls: &[String],
+        source: Source,
+    ) -> Result<()> {
+        let is_done = nulls.iter().any(|word| word == cell.trim())
+            || self.is_plain(cell.as_bytes())
+                && rows.put_plainly(row, &self.slot, Value::Cell(cell));
+        if is_done { Ok(()) } else { self.respell(rows, row, cell, source) }
+    }
+
+    /// A column of text gets every cell as it is written, and so does a variant of text.
+    #[inline(never)]
+    fn respell(
+        &mut self,
+        rows: &mut Rows,
+        row: &mut Row,
+        cell: &str,
+        source: Source,
+    ) -> Result<()> {
+        if rows.type_of(&self.slot).and_then(Sort::of_type).is_some()
+            && let Some(plain) = self.speller.read_as_before(cell)
+            && rows.put_plainly(row, &self.slot, Value::Cell(plain))
+        {
+            return Ok(());
+        }
+        let (is_new, is_blank) = (!rows.find(row.table, &mut self.slot), cell.trim().is_empty());
+        // Whether a blank is text depends on a column that an earlier chunk may be adding.
+        rows.needs_turn |= is_new && is_blank;
+        let (data_type, is_open) = match is_new {
+            true => (rows.family.lesson(row.table, &self.slot.name).filter(|_| !is_blank), true),
+            false => (
+                Some(&rows.family.column(self.slot.id).data_type),
+                rows.family.is_open(self.slot.id),
+            ),
+        };
+        let (sort, data_type) = (data_type.map(Sort::of_type), data_type.cloned());
+        if sort == Some(None) || row.is_dropped {
+            return rows.put(row, &mut self.slot, Value::Cell(cell));
+        }
+        let expected = Expected { sort: sort.flatten(), is_open, is_hinted: self.is_hinted };
+        let spelling = self.speller.read(cell, expected, source)?;
+        let plain = Value::Cell(&self.speller.plain);
+        let stays_text = || match data_type.as_ref().filter(|_| !is_open) {
+            Some(own) => {
+                plain.fit(own, &mut Vec::new()).is_none()
+                    && plain.variant_type() == ColumnType::Text
+            }
+            None => plain.first_type() == ColumnType::Text,
+        };
+        match spelling {
+            Spelling::Null => Ok(()),
+            Spelling::Plain if rows.put_plainly(row, &self.slot, plain) => Ok(()),
+            Spelling::Plain if !stays_text() => rows.put(row, &mut self.slot, plain),
+            _ => rows.put(row, &mut self.slot, Value::Cell(cell)),
+        }
+    }
+}
+
+fn as_json(header: &Header, cells: Vec<String>) -> String {
+    let members = cells.into_iter().enumerate().map(|(index, cell)| (header.name(index), cell));
+    serde_json::Value::from_iter(members).to_string()
+}
+
+#[cold]
+fn ragged(comparison: &str, width: usize) -> Error {
+    Error::input(format!("the row has {comparison} cells than the header's {width}")).with_hint(
+        "a cell that holds the separator or a line break needs quotes; if the separator, the header or a footer was misjudged, set `delimiter`, `skip_rows` or `skip_footer`",
+    )
+}

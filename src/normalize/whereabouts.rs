@@ -1,0 +1,84 @@
+//! Columns from where a record stands: its file, sheet and line, and `key=value` folders.
+
+use percent_encoding::percent_decode_str;
+
+use super::rows::{Row, Rows, Slot};
+use crate::error::Result;
+use crate::format::{Chunk, Lines};
+use crate::schema::{ColumnId, Stored, Value};
+
+#[derive(Default)]
+pub struct Whereabouts {
+    file: String,
+    sheet: Option<String>,
+    lines: Lines,
+    pub folders: Vec<(Slot, String)>,
+}
+
+/// The columns for the file, the sheet and the line.
+pub type PlaceColumns = [Option<ColumnId>; 3];
+
+impl Rows<'_> {
+    /// The records that follow come from `chunk`, after `skipped` of its rows.
+    pub fn enter(&mut self, chunk: &Chunk, skipped: usize) -> Result<()> {
+        let (task, file, own) = (self.context.task, &chunk.file, &mut self.whereabouts);
+        let reading = &task.resource.reading;
+        own.sheet = chunk.sheet().map(str::to_owned);
+        if reading.line_column.is_some() {
+            own.lines = chunk.lines(skipped);
+        }
+        if let Some(gate) = &mut self.gate {
+            gate.is_in_doubt = file.predates_takeover;
+        }
+        if own.file == file.name {
+            return Ok(());
+        }
+        own.folders.clear();
+        let has_folders = reading.folder_columns && file.is_landed() && !task.is_normalized;
+        for (key, value) in folders(&file.name).filter(|_| has_folders) {
+            own.folders.extend(Slot::of_header(&key, task.resource)?.map(|slot| (slot, value)));
+        }
+        own.file.clone_from(&file.name);
+        Ok(())
+    }
+
+    pub(super) fn put_place(&mut self, row: &Row, [file, sheet, line]: PlaceColumns, at: usize) {
+        let own = &mut self.whereabouts;
+        for (id, text) in
+            [file.zip(Some(&own.file)), sheet.zip(own.sheet.as_ref())].into_iter().flatten()
+        {
+            self.cells[id].push(row.index, Stored::Bytes(text.as_bytes()));
+        }
+        if let Some(id) = line {
+            self.cells[id].push(row.index, Stored::Word(own.lines.at(at)));
+        }
+    }
+
+    /// A record's own value goes before that of a folder, and a folder's before those above it.
+    #[inline(never)]
+    pub(super) fn put_folders(&mut self, row: &mut Row) -> Result<()> {
+        let mut folders = std::mem::take(&mut self.whereabouts.folders);
+        let put = folders.iter_mut().try_for_each(|(slot, value)| {
+            let is_filled = self.find(row.table, slot) && row.index < self.cells[slot.id].free_row;
+            if is_filled { Ok(()) } else { self.put(row, slot, Value::Cell(value)) }
+        });
+        self.whereabouts.folders = folders;
+        put
+    }
+}
+
+/// From the innermost, spelled as Hive and Spark do.
+fn folders(path: &str) -> impl Iterator<Item = (String, String)> {
+    let decoded =
+        |text| percent_decode_str(text).decode_utf8().map_or(text.to_owned(), String::from);
+    let pairs = path.rsplit('/').skip(1).filter_map(|folder| folder.split_once('='));
+    pairs
+        .filter(|(key, value)| {
+            !key.is_empty() && !matches!(*value, "" | "__HIVE_DEFAULT_PARTITION__")
+        })
+        .map(move |(key, value)| match value.as_bytes() {
+            // `month=01` must get the type of `month=10`.
+            [b'0', b'0'..=b'9'] => (decoded(key), value[1..].to_owned()),
+            _ => (decoded(key), decoded(value)),
+        })
+}

@@ -1,0 +1,221 @@
+//! CSV as people, spreadsheets and other programs save it.
+
+use serde_json::{Value, json};
+
+use crate::support::Project;
+
+/// The rows, or words of the refusal.
+type Outcome = Result<Value, &'static str>;
+
+fn check<'a>(cases: impl IntoIterator<Item = (&'a str, &'a str, Outcome)>) {
+    for (keys, content, expected) in cases {
+        let project = Project::with_resource(&format!("glob = '*'\n{keys}"));
+        project.land("a.csv", content);
+        let ran = project.run();
+        let found = match ran.status {
+            Some(0) => Ok(project.tables().first().map_or(json!([]), |table| table.values())),
+            _ => Err(ran.stderr.as_str()),
+        };
+        match (expected, found) {
+            (Err(words), Err(message)) => assert!(message.contains(words), "{content}\n{message}"),
+            (expected, found) => assert_eq!(found, expected, "{content}"),
+        }
+    }
+}
+
+fn column(values: Value) -> Outcome {
+    Ok(values.as_array().unwrap().iter().map(|value| json!({"k": "x", "v": value})).collect())
+}
+
+fn with_cells(separator: char, cells: &[&str]) -> String {
+    let rows = cells.iter().map(|cell| format!("x{separator}{cell}\n"));
+    format!("k{separator}v\n{}", String::from_iter(rows))
+}
+
+#[test]
+fn local_spellings_give_the_table_of_the_clean_twin() {
+    let clean = "id,name,price,count,day,at,paid\n\
+        1,Müller,1234.5,1200,2024-01-02,2024-01-02T20:15:00,true\n\
+        2,Köln €,-19.99,3,2024-03-25,2024-03-25T08:05:30,false\n";
+    let saved = [
+        "id;name;price;count;day;at;paid\r\n\
+        1;Müller;1.234,5;1.200;02.01.2024;02.01.2024 20:15;WAHR\r\n\
+        2;Köln €;19,99-;3;25.03.2024;25.03.2024 08:05:30;FALSCH\r\n",
+        "id,name,price,count,day,at,paid\n\
+        1,Müller,\"1,234.50\",\"1,200\",1/2/24,1/2/2024 8:15 PM,Yes\n\
+        2,Köln €,(19.99), 3 ,3/25/24,3/25/2024 8:05:30 AM,No\n",
+        "Sales\t\t\t\t\t\t\n\nid\tname\tprice\tcount\tday\tat\tpaid\n\
+        1\tMüller\t1\u{a0}234,5\t1 200\t2-Jan-24\t2024/01/02 20:15\tTRUE\n\
+        2\tKöln €\t–19,99\t3\t25-Mar-24\t2024/03/25 08:05:30 UTC\tFALSE\n",
+    ];
+    let load = |content: &[u8]| {
+        let project = Project::with_resource("glob = '*'");
+        project.land("a.csv", content);
+        project.run().succeeds();
+        project.table("rows").values()
+    };
+    for content in saved {
+        assert_eq!(load(content.as_bytes()), load(clean.as_bytes()), "{content}");
+        let legacy = encoding_rs::WINDOWS_1252.encode(content).0;
+        assert_eq!(load(&legacy), load(clean.as_bytes()), "{content}");
+    }
+}
+
+#[test]
+fn a_number_is_never_guessed() {
+    let cases: [(&str, char, &[&str], Outcome); 15] = [
+        ("", ',', &["1.200", "3"], column(json!([1.2, 3.0]))),
+        ("", '\t', &["1.200", "3"], column(json!([1.2, 3.0]))),
+        ("", ';', &["1.200", "3"], Err("decimal_separator")),
+        ("", ';', &["1,200", "3"], Err("decimal_separator")),
+        ("decimal_separator = ','", ';', &["1.200", "3"], column(json!([1200, 3]))),
+        ("", ';', &["1.200", "0.5"], column(json!([1.2, 0.5]))),
+        ("", ';', &["1.200", "0,5"], column(json!([1200.0, 0.5]))),
+        ("", ';', &["1.5", "2,5"], Err("decimal_separator")),
+        ("", ';', &["1.200", "2,5", "ask"], column(json!(["1.200", "2,5", "ask"]))),
+        ("", ',', &["\"1,2\"", "3"], Err("or a list")),
+        ("", ',', &["\"1,2\"", "\"1,2,3\""], column(json!(["1,2", "1,2,3"]))),
+        ("", ',', &["612 345 678", "+34"], column(json!(["612 345 678", "+34"]))),
+        ("", ',', &["00042", "\"021000021\"", "0"], column(json!(["00042", "021000021", "0"]))),
+        ("", ',', &["$5", "12%"], column(json!(["$5", "12%"]))),
+        ("columns.v.data_type = 'double'", ',', &["$5", "12%"], column(json!([5.0, 0.12]))),
+    ];
+    for (keys, separator, cells, expected) in cases {
+        check([(keys, &*with_cells(separator, cells), expected)]);
+    }
+}
+
+#[test]
+fn day_and_month_are_never_guessed() {
+    let cases: [(&str, &[&str], Outcome); 10] = [
+        ("", &["01/02/2024"], Err("date_format")),
+        ("", &["01.02.2024"], Err("date_format")),
+        ("", &["24/03/25", "24/03/26"], Err("date_format")),
+        ("", &["13/02/2024", "02/13/2024"], Err("date_format")),
+        ("", &["01/02/2024", "13/02/2024"], column(json!(["2024-02-01", "2024-02-13"]))),
+        ("", &["01/02/2024", "soon"], column(json!(["01/02/2024", "soon"]))),
+        (
+            "date_format = '%m/%d/%Y'",
+            &["01/02/2024", "1.3.24 "],
+            column(json!(["01/02/2024", "1.3.24 "])),
+        ),
+        ("date_format = '%m/%d/%Y'", &["01/02/2024", "13/02/2024"], Err("has its day first")),
+        ("date_format = '%y/%m/%d'", &["24/03/25"], column(json!(["2024-03-25"]))),
+        (
+            "date_format = '%Y%m%d'\ncolumns.v.data_type = 'date'",
+            &["20240102"],
+            column(json!(["2024-01-02"])),
+        ),
+    ];
+    for (keys, cells, expected) in cases {
+        check([(keys, &*with_cells(',', cells), expected)]);
+    }
+}
+
+#[test]
+fn what_settles_a_spelling_may_come_late_in_the_file_or_in_another() {
+    let project = Project::with_resource("glob = '*'");
+    project.land("a.csv", "day;sum\n03.04.2024;2.000\n");
+    project
+        .land("b.csv", format!("day;sum\n{}13.02.2024;0,5\n", "01.02.2024;1.000\n".repeat(20_000)));
+    project.run().succeeds().prints("date_format = \"%d.%m.%Y\" in a.csv and 1 more");
+    let rows = project.table("rows").values();
+    assert_eq!(rows[0], json!({"day": "2024-04-03", "sum": 2000.0}));
+    assert_eq!(rows[1], json!({"day": "2024-02-01", "sum": 1000.0}));
+}
+
+#[test]
+fn a_choice_is_remembered_until_a_file_contradicts_it() {
+    let project = Project::with_resource("glob = '*'");
+    let has = |row: Value| project.table("rows").values().as_array().unwrap().contains(&row);
+    project.land("a.csv", "day;sum\n25/03/2024;0,5\n");
+    project.run().succeeds();
+    project.remove("state");
+    project.land("b.csv", "day;sum\n03/04/2024;1.200\n");
+    project.run().succeeds();
+    assert!(has(json!({"day": "2024-04-03", "sum": 1200.0})));
+    project.land("c.csv", "day;sum\n05/06/2024;1\n05/26/2024;2\n");
+    project.run().succeeds();
+    assert!(has(json!({"day": "2024-05-06", "sum": 1.0})));
+    project.land("d.csv", "day;sum\n07/08/2024;1\n");
+    project.run().fails(1, &["d.csv, line 2", "date_format"]);
+}
+
+#[test]
+fn a_column_of_text_keeps_cells_as_they_are_written() {
+    let project = Project::with_resource("glob = '*'");
+    project.land("a.csv", format!("k;v\n{}x;soon\n", "x;25.03.2024\n".repeat(100_000)));
+    project.run().succeeds().prints("`v` is text because of \"soon\"");
+    assert_eq!(project.table("rows").values()[0]["v"], "25.03.2024");
+}
+
+#[test]
+fn stray_quotes_stay_in_their_cell() {
+    let cells = [
+        r#"5" pipe"#,
+        r#""Big" Joe"#,
+        r#""a "b" c""#,
+        r#""5" pipe""#,
+        r#""a \"b\", c""#,
+        r#""ok" "#,
+        r#""C:\""#,
+    ];
+    let values =
+        json!(["5\" pipe", "\"Big\" Joe", "a \"b\" c", "5\" pipe", "a \"b\", c", "ok", "C:\\"]);
+    check([("", &*with_cells(',', &cells), column(values))]);
+}
+
+#[test]
+fn rows_that_are_not_data_are_left_out_or_asked_about() {
+    let table = || Ok(json!([{"id": 1, "name": "Oar"}, {"id": 2, "name": "Map"}]));
+    let unnamed = json!([{"column_1": 1, "column_2": "Oar"}, {"column_1": 2, "column_2": "Map"}]);
+    check([
+        ("", "id,name\n1,Oar\nid,name\n2,Map\n", table()),
+        ("", "# Exported: 2024-01-02\n# By: shop\nid,name\n1,Oar\n2,Map\n", table()),
+        ("", "\"id\",\"name\"\n\"1\",\"Oar\"\n\"\",\"\"\n\"2\",\"Map\"\n", table()),
+        ("", "name,id\nOar,1\nMap,2\nTotal:,3\n,\n", Err("skip_footer")),
+        ("skip_footer = 2", "id,name\n1,Oar\n2,Map\nTotal,3\n\nEnd of report\n", table()),
+        ("", "id,name\n[no],\n1,Oar\n2,Map\n", Err("skip_rows_after_header")),
+        ("skip_rows_after_header = 1", "id,name\n[no],\n1,Oar\n2,Map\n", table()),
+        ("", "1,Oar\n2,Map\n", Ok(unnamed)),
+        ("header = ['id', 'name']", "1,Oar\n2,Map\n", table()),
+        ("", "Ann,2000\nBob,1500\n", Err("header = true")),
+        ("", "land,2020,2021\nDE,1,2\n", Ok(json!([{"land": "DE", "_2020": 1, "_2021": 2}]))),
+        (
+            "",
+            ",a,A,a_2,,\n1,2,3,4,5,\n",
+            Ok(json!([{"column_1": 1, "a": 2, "a_3": 3, "a_2": 4, "column_5": 5}])),
+        ),
+        ("", "a,b\n\"\",1\n2, \n", Ok(json!([{"b": 1}, {"a": 2}]))),
+        ("null_values = ['n/a', '-1']", "a,b\nn/a,1\n2,-1\n", Ok(json!([{"b": 1}, {"a": 2}]))),
+    ]);
+}
+
+#[test]
+fn a_file_without_a_header_does_not_slip_in_among_files_with_one() {
+    let project = Project::with_resource("glob = '*'");
+    project.land("a.csv", "id,name\n1,Oar\n");
+    project.run().succeeds();
+    project.land("b.csv", "2,Map\n3,Rope\n");
+    project.run().fails(1, &["b.csv", "other files have a header"]);
+}
+
+#[test]
+fn the_encoding_is_found_however_late_it_shows() {
+    let project = Project::with_resource("glob = '*'");
+    let start = format!("id,town\n{}", "1,Rye\n".repeat(400_000));
+    project.land("a.csv", [start.as_bytes(), b"2,K\xf6ln\n"].concat());
+    project.run().succeeds().prints("encoding = \"windows-1252\"");
+    assert!(
+        project
+            .table("rows")
+            .values()
+            .as_array()
+            .unwrap()
+            .contains(&json!({"id": 2, "town": "Köln"}))
+    );
+    project.land("b.csv", [&b"id,town\n3,K\xf6ln\n"[..], "4,Köln\n".as_bytes()].concat());
+    project.run().fails(1, &["b.csv, line 2", "not UTF-8"]);
+    project.land("b.csv", encoding_rs::WINDOWS_1251.encode("id,town\n3,Новосибирск\n").0);
+    project.run().fails(1, &["b.csv", "windows-1251", "`encoding`"]);
+}
