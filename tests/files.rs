@@ -132,7 +132,7 @@ fn a_header_is_never_mistaken_for_a_title() {
         ("a.csv", "", "id, name\n1, \"Oar, ash\"\n2, Map\n", table()),
         ("a.csv", "skip_rows = 2", "a,b,c\r\n\r\nid,name\r\n1,\"Oar, ash\"\r\n2,Map\r\n", table()),
         ("a.csv", "", "address\n1 Main St, Rye, UK\n2 Oak Rd, Ely, UK\n", Err("more cells")),
-        ("a.csv", "", "name,,\nAnn,1,2\nBob,3,4\n", Err("skip_rows")),
+        ("a.csv", "", "name,\nAnn,1\n", Ok(json!([{"name": "Ann", "column_2": 1}]))),
         ("a.csv", "", "Staff\nname;town\nAnn;Rye\nBob;Ely\n", Err("skip_rows")),
         ("a.csv", "", "0,1\n3,4\n", Err("header = true")),
         ("a.csv", "", "Report for Jan 5, 2025\nid,amount\n1,5\n", Err("skip_rows")),

@@ -24,7 +24,7 @@ SHEET = [
     [],
     ["id", "zip", "price", "day", "at", "sold"],
     [1, "01067", 1.234, date(2025, 3, 9), MOMENT.replace(tzinfo=None), True],
-    [2, 10115, 3, date(2025, 1, 2), datetime(2025, 1, 2), False],  # noqa: DTZ001
+    [2, 10115, 3, date(2025, 1, 2), datetime(2025, 1, 2), False],
 ]
 
 
