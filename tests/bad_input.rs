@@ -37,6 +37,17 @@ fn a_bad_file_is_named_with_its_line_and_loads_once_it_is_mended() {
 }
 
 #[test]
+fn an_object_keyed_by_ids_is_refused_with_the_way_to_keep_it() {
+    let users = (0..2000).map(|id| format!("{{\"users\": {{\"u{id}\": 1}}}}\n"));
+    let project = Project::with_resource("glob = '*'");
+    project.land("a.jsonl", String::from_iter(users.clone()));
+    project.run().fails(1, &["1024 columns", "`users` has ids for keys", "data_type = \"json\""]);
+    let project = Project::with_resource("glob = '*'\ncolumns.users.data_type = 'json'");
+    project.land("a.jsonl", String::from_iter(users));
+    project.run().succeeds().prints("2,000 rows");
+}
+
+#[test]
 fn damaged_files_never_cause_a_panic() {
     let json = r#"{"id": 1, "a": {"b": [1.5e3, "é\u00e9\n", null]}, "t": "2025-03-09T08:15:00Z"}"#;
     let samples = [

@@ -126,8 +126,8 @@ fn xml_makes_the_tables_that_json_does() {
     project.land("a.xml", encoding_rs::WINDOWS_1252.encode(xml).0);
     project.run().succeeds().prints("data_selector = \"orders.order\"");
     let orders = json!([
-        {"id": 1, "town": "Köln & <Bonn>", "sum": 1.5, "sum__unit": "kg", "line": 3},
-        {"id": 2, "sum": 2.0, "ship__zip": "01067", "line": 4},
+        {"id": 1, "town": "Köln & <Bonn>", "sum": 1.5, "sum__unit": "kg", "line": 3, "orders__made": "today"},
+        {"id": 2, "sum": 2.0, "ship__zip": "01067", "line": 4, "orders__made": "today"},
     ]);
     assert_eq!(project.table("rows").values(), orders);
     assert_eq!(
@@ -141,6 +141,23 @@ fn xml_makes_the_tables_that_json_does() {
     assert_eq!((project.ids("rows"), project.table("rows__item").rows.len()), (vec![1, 2, 3], 4));
     project.land("d.xml", "<orders><return id='4'/></orders>");
     project.run().fails(1, &["orders.return", "data_selector"]);
+    project.land("d.xml", "<error code='500'>Try later</error>");
+    project.run().fails(1, &["`error`", "data_selector"]);
+}
+
+#[test]
+fn xml_siblings_with_one_local_name_stay_apart() {
+    let project =
+        Project::with_resource("glob = '*'\ndata_selector = 'item'\nwrite_disposition = 'replace'");
+    project.land("a.xml", "<feed><item id='1' xsi:type='Sale'><id>A7</id><title>a</title><g:title>b</g:title></item></feed>");
+    project.run().succeeds();
+    let expected =
+        json!([{"id_attribute": 1, "type": "Sale", "id": "A7", "title": "a", "g_title": "b"}]);
+    assert_eq!(project.table("rows").values(), expected);
+    for page in ["<error>Try later</error>", "<error code='500'/>"] {
+        project.land("a.xml", page);
+        project.run().fails(1, &["nothing at `item`"]);
+    }
 }
 
 #[test]

@@ -208,3 +208,18 @@ fn a_named_encoding_is_read_or_refused() {
     project.run().fails(1, &["b.csv, line 2", "Shift_JIS"]);
     assert_eq!(project.table("rows").values(), json!([{"id": 1, "a": "あ"}]));
 }
+
+#[test]
+fn neither_a_name_nor_a_long_number_loses_a_value() {
+    let project = Project::with_resource("glob = '*'");
+    project.land("a.jsonl", "{\"名前\": 5, \"住所\": 6, \"n\": 147573952589676412927}\n");
+    project.run().succeeds();
+    let expected = json!([{"名前": 5, "住所": 6, "n": "147573952589676412927"}]);
+    assert_eq!(project.table("rows").values(), expected);
+    for (one, other, name) in
+        [("na!e", "na%e", "`na_e`"), ("userId", "user_id", "`user_id`"), ("ID", "id", "`id`")]
+    {
+        project.land("b.jsonl", format!("{{\"{one}\": 1, \"{other}\": 2}}\n"));
+        project.run().fails(1, &[name, "two different values"]);
+    }
+}

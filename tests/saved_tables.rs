@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::properties::{run_finely, seeds};
 use crate::support::Project;
 
 /// The rows, or words of the refusal.
@@ -80,6 +81,11 @@ fn a_number_is_never_guessed() {
         ("", ',', &["$5", "12%"], column(json!(["$5", "12%"]))),
         ("columns.v.data_type = 'double'", ',', &["$5", "12%"], column(json!([5.0, 0.12]))),
     ];
+    check([
+        ("", "a,b\n612.345.678,1.250\n", Ok(json!([{"a": "612.345.678", "b": 1.25}]))),
+        ("", "a;b\n612.345.678;1.250\n", Ok(json!([{"a": 612345678, "b": 1250}]))),
+        ("", "a,b\n\"1.234,5\",1.250\n", Err("decimal_separator")),
+    ]);
     for (keys, separator, cells, expected) in cases {
         check([(keys, &*with_cells(separator, cells), expected)]);
     }
@@ -87,10 +93,15 @@ fn a_number_is_never_guessed() {
 
 #[test]
 fn day_and_month_are_never_guessed() {
-    let cases: [(&str, &[&str], Outcome); 10] = [
+    let cases: [(&str, &[&str], Outcome); 11] = [
         ("", &["01/02/2024"], Err("date_format")),
         ("", &["01.02.2024"], Err("date_format")),
         ("", &["24/03/25", "24/03/26"], Err("date_format")),
+        (
+            "",
+            &["13/02/24", "14/02/24", "15/02/24", "28/02/24"],
+            column(json!(["2024-02-13", "2024-02-14", "2024-02-15", "2024-02-28"])),
+        ),
         ("", &["13/02/2024", "02/13/2024"], Err("date_format")),
         ("", &["01/02/2024", "13/02/2024"], column(json!(["2024-02-01", "2024-02-13"]))),
         ("", &["01/02/2024", "soon"], column(json!(["01/02/2024", "soon"]))),
@@ -162,7 +173,16 @@ fn stray_quotes_stay_in_their_cell() {
     ];
     let values =
         json!(["5\" pipe", "\"Big\" Joe", "a \"b\" c", "5\" pipe", "a \"b\", c", "ok", "C:\\"]);
-    check([("", &*with_cells(',', &cells), column(values))]);
+    let spark = [r#""5\", steel""#, "\"a\n\\\"b\\\"\"", r#""C:\\, D:""#];
+    let inches = "k\tv\nx\t\"Heroes\nx\t12\"\n";
+    check([
+        ("", &*with_cells(',', &cells), column(values)),
+        ("", &*with_cells(',', &spark), column(json!(["5\", steel", "a\n\"b\"", "C:\\, D:"]))),
+        ("", &*with_cells(',', &[r#""{""a"":""x\""y""}""#]), column(json!([r#"{"a":"x\"y"}"#]))),
+        ("", inches, Err("quoting")),
+        ("quoting = 'none'", inches, column(json!(["\"Heroes", "12\""]))),
+        ("", "a,b,c\n1,\",6\n2,\",7\n", Err("quoting")),
+    ]);
 }
 
 #[test]
@@ -177,6 +197,24 @@ fn rows_that_are_not_data_are_left_out_or_asked_about() {
         ("skip_footer = 2", "id,name\n1,Oar\n2,Map\nTotal,3\n\nEnd of report\n", table()),
         ("", "id,name\n[no],\n1,Oar\n2,Map\n", Err("skip_rows_after_header")),
         ("skip_rows_after_header = 1", "id,name\n[no],\n1,Oar\n2,Map\n", table()),
+        ("", "id,name\n1,Oar\n\u{feff}id,name\n2,Map\n\u{1a}", table()),
+        ("", "name,id\nOar,1\nTotal (1 item),1\n,\nMade by sales,\n", Err("skip_footer = 2")),
+        ("", "Customers,\nname,town\nAnn,Rome\n", Err("skip_rows")),
+        ("", "#TYPE Staff\nname,town\nAnn,Rome\n", Ok(json!([{"name": "Ann", "town": "Rome"}]))),
+        (
+            "",
+            "a,b,,\nx,y,,Rate\nz,w,,5\n",
+            Ok(
+                json!([{"a": "x", "b": "y", "column_4": "Rate"}, {"a": "z", "b": "w", "column_4": "5"}]),
+            ),
+        ),
+        (
+            "",
+            "a,b,c\nx,XL,\ny,42,z\n",
+            Ok(json!([{"a": "x", "b": "XL"}, {"a": "y", "b": "42", "c": "z"}])),
+        ),
+        ("allow_short_rows = true", "a,b\n1\n2,3\n", Ok(json!([{"a": 1}, {"a": 2, "b": 3}]))),
+        ("", "model,36,38,40\nA,1,2,3\n", Err("header = true")),
         ("", "1,Oar\n2,Map\n", Ok(unnamed)),
         ("header = ['id', 'name']", "1,Oar\n2,Map\n", table()),
         ("", "Ann,2000\nBob,1500\n", Err("header = true")),
@@ -218,4 +256,72 @@ fn the_encoding_is_found_however_late_it_shows() {
     project.run().fails(1, &["b.csv, line 2", "not UTF-8"]);
     project.land("b.csv", encoding_rs::WINDOWS_1251.encode("id,town\n3,Новосибирск\n").0);
     project.run().fails(1, &["b.csv", "windows-1251", "`encoding`"]);
+}
+
+#[test]
+fn quoted_line_breaks_give_the_same_rows_however_the_file_is_cut() {
+    let cells = [
+        ("\"ab\ncd\"", "ab\ncd"),
+        ("\"\n\"\"\n7,\"\"\n\"", "\n\"\n7,\"\n"),
+        ("\"a,\"", "a,"),
+        ("5\" pipe", "5\" pipe"),
+        ("5\"", "5\""),
+        ("\"Big\" Joe", "\"Big\" Joe"),
+    ];
+    for seed in seeds() {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let picked = Vec::from_iter((0..2000).map(|_| cells[random.usize(..cells.len())]));
+        let rows = picked.iter().enumerate().map(|(id, (cell, _))| format!("{id},{cell}\n"));
+        let project = Project::with_resource("glob = '*'");
+        project.land("a.csv", format!("id,v\n{}", String::from_iter(rows)));
+        run_finely(&project, random);
+        let expected = picked.iter().enumerate().map(|(id, (_, v))| json!({"id": id, "v": v}));
+        assert_eq!(project.table("rows").values(), Value::from_iter(expected), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_few_accents_are_enough_to_read_windows_1252() {
+    for text in [
+        "£12.50",
+        "Hélène",
+        "Loïc",
+        "naïve",
+        "Forlì",
+        "µg",
+        "® Acme",
+        "„Spaß“",
+        "São João",
+        "Ærø",
+        "5 €",
+        "½ °C",
+        "it’s",
+    ] {
+        let project = Project::with_resource("glob = '*'");
+        project.land("a.csv", encoding_rs::WINDOWS_1252.encode(&with_cells(',', &[text])).0);
+        project.run().succeeds();
+        assert_eq!(Ok(project.table("rows").values()), column(json!([text])));
+    }
+    let polish = with_cells(',', &["Łódź", "Gdańsk", "Wrocław", "Częstochowa"]);
+    let project = Project::with_resource("glob = '*'");
+    project.land("a.csv", encoding_rs::WINDOWS_1250.encode(&polish).0);
+    project.run().fails(1, &["`encoding`"]);
+}
+
+#[test]
+fn a_legacy_encoding_leaves_utf8_files_alone() {
+    check([("encoding = 'windows-1252'", "k,v\nx,Müller\n", column(json!(["Müller"])))]);
+}
+
+#[test]
+fn earlier_files_show_where_the_header_is_and_hide_no_fault() {
+    let project = Project::with_resource("glob = '*'");
+    project.land("a.csv", "Account;DE1;\n\nid;text;sum\n1;x;1,5\n");
+    project.run().succeeds();
+    project.land("b.csv", "Account;DE1;\n\nid;text;sum\n");
+    project.run().succeeds();
+    assert_eq!(project.table("rows").values(), json!([{"id": 1, "text": "x", "sum": 1.5}]));
+    project.land("c.csv", "id;sum\n2;2\n");
+    project.land("d.csv", "id;sum\nno;kg\n3;2\n");
+    project.run().fails(1, &["d.csv", "skip_rows_after_header"]);
 }

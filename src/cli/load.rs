@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{At, Error, Result};
 use crate::job::{
-    DecimalMark, Format, HeaderKey, Job, Names, OnBadFile, OnChangedFile, Project, Resource,
-    ResourceKeys, SourceConfig, Trigger, WriteDisposition, without_compression,
+    DecimalMark, Format, HeaderKey, Job, Names, OnBadFile, OnChangedFile, Project, Quoting,
+    Resource, ResourceKeys, SourceConfig, Trigger, WriteDisposition, without_compression,
 };
 use crate::run::Options;
 use crate::state::State;
@@ -49,6 +49,12 @@ pub struct Arguments {
     /// How many lines stand above the header [default: detected]
     #[arg(long, value_name = "LINES")]
     skip_rows: Option<usize>,
+    /// How a quote is written inside a quoted CSV cell [default: detected]
+    #[arg(long, value_enum)]
+    quoting: Option<Quoting>,
+    /// Take the cells that a CSV row lacks at its end as null
+    #[arg(long)]
+    allow_short_rows: bool,
     /// Whether there is a header: true, false, or names for a file without one [default: detected]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     header: Vec<String>,
@@ -143,6 +149,8 @@ pub fn files(project: &Project, arguments: Arguments, json: bool) -> Result<()> 
         },
         skip_rows_after_header: arguments.skip_rows_after_header,
         skip_footer: arguments.skip_footer,
+        quoting: arguments.quoting,
+        allow_short_rows: arguments.allow_short_rows,
         decimal_separator: arguments.decimal_separator,
         date_format: Names(arguments.date_format),
         null_values: Names(arguments.null_values),

@@ -214,7 +214,11 @@ fn describe_states(states: &[ResourceState]) -> String {
             state.files.len().to_string(),
             cursor
                 .map(|(column, value)| format!("{column} = {value}"))
-                .or(state.state.as_ref().map(ToString::to_string))
+                .or(state
+                    .state
+                    .as_ref()
+                    .filter(|_| state.files.is_empty())
+                    .map(ToString::to_string))
                 .unwrap_or_default(),
         ]
     }));

@@ -117,6 +117,7 @@ fn is_documentation(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or(path).to_ascii_lowercase();
     let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
     matches!(extension, "pdf" | "md")
+        || matches!(&*name, "_success" | "thumbs.db" | "desktop.ini")
         || matches!((stem, extension), ("readme" | "license" | "licence", "" | "txt"))
 }
 

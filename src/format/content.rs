@@ -1,7 +1,7 @@
 //! The content of an input: text unpacked and as UTF-8 without a BOM, anything else as it is.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
@@ -27,8 +27,9 @@ pub struct Digest {
 /// A reader that digests what passes through it.
 pub struct Content {
     reader: Box<dyn Read + Send>,
-    /// Nothing names the encoding, and all so far was ASCII.
+    /// It may be UTF-8 or not, and all so far was ASCII.
     is_undecided: bool,
+    legacy: Option<&'static Encoding>,
     detected: Option<&'static Encoding>,
     hasher: Box<Xxh3Default>,
     length: u64,
@@ -37,21 +38,27 @@ pub struct Content {
 
 impl Content {
     pub fn open(input: &Input, resource: &Resource) -> Result<Self> {
-        let named = resource.reading.encoding;
+        // Partners' files differ, and one in UTF-8 must not be spoilt by the encoding of the others.
+        let legacy = resource
+            .reading
+            .encoding
+            .filter(|named| named.is_single_byte() && input.format.is_text());
+        let named = resource.reading.encoding.filter(|_| legacy.is_none());
         let reader = match input.format {
             format if !format.is_text() => Box::new(File::open(&input.path)?.take(input.size)),
-            Format::Xml if named.is_none() => {
+            Format::Xml if resource.reading.encoding.is_none() => {
                 decode(archive::open(input)?.0, xml::declared_encoding(archive::open(input)?.0))
             }
             _ => decode(archive::open(input)?.0, named),
         };
-        let is_undecided = named.is_none() && matches!(input.format, Format::Csv | Format::Tsv);
+        let is_undecided = legacy.is_some()
+            || named.is_none() && matches!(input.format, Format::Csv | Format::Tsv);
         let (hasher, length, ends_mid_line, detected) = Default::default();
-        Ok(Self { reader, is_undecided, detected, hasher, length, ends_mid_line })
+        Ok(Self { reader, is_undecided, legacy, detected, hasher, length, ends_mid_line })
     }
 
     pub(super) fn detected(&self) -> Option<&'static str> {
-        self.detected.map(Encoding::name)
+        self.detected.filter(|_| self.legacy.is_none()).map(Encoding::name)
     }
 
     /// The digest of all of it.
@@ -69,9 +76,9 @@ impl Content {
         let mut rest = std::mem::replace(&mut self.reader, Box::new(io::empty()));
         let missing = SAMPLE_BYTES.saturating_sub(ahead.len());
         rest.by_ref().take(missing as u64).read_to_end(&mut ahead)?;
-        let legacy = detect(&ahead[..ahead.len().min(SAMPLE_BYTES)]);
+        let found = detect(&ahead[..ahead.len().min(SAMPLE_BYTES)], self.legacy);
         (self.is_undecided, self.detected) =
-            (false, legacy.map_err(Carried).map_err(io::Error::other)?);
+            (false, found.map_err(Carried).map_err(io::Error::other)?);
         let bytes = Box::new(io::Cursor::new(ahead).chain(rest));
         self.reader = if self.detected.is_some() { decode(bytes, self.detected) } else { bytes };
         Ok(kept)
@@ -89,11 +96,15 @@ impl Content {
     }
 
     pub(super) fn line_at(self, offset: u64) -> io::Result<u64> {
-        let (mut line, mut previous) = (1, 0);
-        for byte in BufReader::new(self.take(offset)).bytes() {
-            let byte = byte?;
-            line += u64::from(byte == b'\r' || (byte == b'\n' && previous != b'\r'));
-            previous = byte;
+        let (mut text, mut line, mut previous) =
+            (BufReader::with_capacity(1 << 17, self.take(offset)), 1, 0);
+        while let block @ [_, ..] = text.fill_buf()? {
+            for &byte in block {
+                line += u64::from((byte == b'\r') | (byte == b'\n') & (previous != b'\r'));
+                previous = byte;
+            }
+            let length = block.len();
+            text.consume(length);
         }
         Ok(line)
     }

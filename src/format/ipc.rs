@@ -2,15 +2,18 @@
 
 use std::fs::File;
 use std::io::{BufReader, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
+use arrow_avro::reader::ReaderBuilder;
 
 use super::{BATCH_ROWS, Batches, damaged, in_slices};
 use crate::error::{Result, guarded};
 
+const SYNC_BYTES: usize = 16;
 const FILE_MAGIC: &[u8] = b"ARROW1";
 const STREAM_MAGIC: &[u8] = &[0xff; 4];
 
@@ -30,8 +33,15 @@ pub fn arrow_batches(path: &Path) -> Result<Batches> {
 
 pub fn avro_batches(path: &Path) -> Result<Batches> {
     let file = BufReader::with_capacity(128 << 10, File::open(path)?);
+    let (mut end, size) = ([0; SYNC_BYTES], file.get_ref().metadata()?.len());
+    file.get_ref().read_at(&mut end, size.saturating_sub(SYNC_BYTES as u64))?;
     batches("Avro", || {
-        arrow_avro::reader::ReaderBuilder::new().with_batch_size(BATCH_ROWS).build(file)
+        let reader = ReaderBuilder::new().with_batch_size(BATCH_ROWS).build(file)?;
+        // Every block ends in the file's marker. The library drops an unfinished one in silence.
+        match reader.avro_header().sync() == end {
+            true => Ok(reader),
+            false => Err(ArrowError::AvroError("it is cut short".to_owned())),
+        }
     })
 }
 

@@ -38,11 +38,17 @@ pub struct Habits {
     pub decimal_marks: BTreeMap<String, Seen<DecimalMark>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub has_header: Option<bool>,
+    /// From headers, in lower case.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub names: BTreeSet<String>,
     /// The path to the records of XML files, by the name of the root.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub record_paths: BTreeMap<String, Vec<String>>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub lists: BTreeSet<String>,
+    /// Paths where siblings share a name, but for a prefix or for being an attribute.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub twins: BTreeSet<String>,
 }
 
 /// A setting that the job leaves open and that some files have needed.
@@ -101,7 +107,7 @@ impl<'a> Study<'a> {
 
     /// For a look at a file that must leave no findings.
     pub(super) fn aside(&self) -> Study<'a> {
-        let (remembered, scratch) = (self.remembered.clone(), self.scratch.clone());
+        let (remembered, scratch) = (self.learn(|habits| habits.clone()), self.scratch.clone());
         Self { remembered, scratch, ..Self::new(self.resource, self.inputs) }
     }
 

@@ -31,7 +31,8 @@ pub use intake::{AfterLoad, Intake};
 pub use place::{DestinationConfig, SqlRefresh};
 pub use project::Project;
 pub use reading::{
-    DateOrder, DecimalMark, Format, HeaderKey, MAX_SKIPPED_ROWS, Reading, without_compression,
+    DateOrder, DecimalMark, Format, HeaderKey, MAX_SKIPPED_ROWS, Quoting, Reading,
+    without_compression,
 };
 pub use resource::{OnBadFile, OnChangedFile, Resource, ResourceKeys, Snapshot};
 pub use schedule::{Schedule, Ticks};

@@ -25,6 +25,8 @@ pub struct Reading {
     pub members: Option<Glob>,
     pub sheets: Vec<String>,
     pub delimiter: Option<u8>,
+    pub quoting: Option<Quoting>,
+    pub allow_short_rows: bool,
     pub header: Option<HeaderKey>,
     pub skip_rows: Option<usize>,
     pub skip_rows_after_header: Option<usize>,
@@ -59,6 +61,16 @@ pub enum Format {
     #[serde(skip)]
     #[value(skip)]
     Zip,
+}
+
+/// How a quote is written inside a quoted CSV cell.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Quoting {
+    Double,
+    Backslash,
+    /// No cell is quoted, and every quote is text
+    None,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -152,6 +164,8 @@ impl Reading {
             members: keys.members.as_deref().map(Glob::new).transpose().at("`members`")?,
             sheets: keys.sheet.0.clone(),
             delimiter: keys.delimiter.map(delimiter).transpose()?,
+            quoting: keys.quoting,
+            allow_short_rows: keys.allow_short_rows,
             header: keys.header.clone(),
             skip_rows: keys.skip_rows,
             skip_rows_after_header: keys.skip_rows_after_header,

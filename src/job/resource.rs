@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::Glob;
 use super::choice::{Choice, Take};
 use super::hint::HintKeys;
-use super::reading::{DecimalMark, Format, HeaderKey, Reading};
+use super::reading::{DecimalMark, Format, HeaderKey, Quoting, Reading};
 use super::rest::{Endpoint, EndpointKeys};
 use super::toml_file::{Names, SwitchOr, WordOr};
 use super::write::Stamps;
@@ -54,6 +54,8 @@ pub struct ResourceKeys {
     pub lists: Names,
     pub members: Option<String>,
     pub sheet: Names,
+    pub quoting: Option<Quoting>,
+    pub allow_short_rows: bool,
     pub header: Option<HeaderKey>,
     pub skip_rows_after_header: Option<usize>,
     pub skip_footer: Option<usize>,
@@ -170,6 +172,8 @@ impl ResourceKeys {
             ("lists", !self.lists.0.is_empty()),
             ("members", self.members.is_some()),
             ("sheet", !self.sheet.0.is_empty()),
+            ("quoting", self.quoting.is_some()),
+            ("allow_short_rows", self.allow_short_rows),
             ("header", self.header.is_some()),
             ("skip_rows_after_header", self.skip_rows_after_header.is_some()),
             ("skip_footer", self.skip_footer.is_some()),

@@ -121,7 +121,8 @@ impl TableWalker {
             (splitter.at, ends_row) = (start, false);
         }
         let mut row = rows.open_root(start)?;
-        let (columns, mut count) = (&mut self.columns[..source.header.names.len()], 0);
+        let width = source.header.names.len();
+        let (columns, mut count) = (&mut self.columns[..width], 0);
         while !ends_row {
             if let (Some(Some(column)), Some(row), []) = (columns.get(count), &row, nulls)
                 && matches!(
@@ -145,7 +146,7 @@ impl TableWalker {
                 (Some(cell), Some(Some(column)), Some(row)) => {
                     column.put(rows, row, cell, nulls, source)?
                 }
-                (Some(_), None, _) => return Err(ragged("more", source.header.width)),
+                (Some(_), None, _) => return Err(ragged("more", width)),
                 _ => {}
             }
             count += 1;
@@ -262,7 +263,14 @@ fn as_json(header: &Header, cells: Vec<String>) -> String {
 
 #[cold]
 fn ragged(comparison: &str, width: usize) -> Error {
-    Error::input(format!("the row has {comparison} cells than the header's {width}")).with_hint(
-        "a cell that holds the separator or a line break needs quotes; if the separator, the header or a footer was misjudged, set `delimiter`, `skip_rows` or `skip_footer`",
-    )
+    let hint = match comparison {
+        "more" => {
+            "a cell that holds the separator needs quotes; if the file's layout was misjudged, set `delimiter`, `quoting` or `skip_rows`"
+        }
+        _ => {
+            "the file may be cut short; leave out a footer with `skip_footer`, or take the missing cells as null with allow_short_rows = true"
+        }
+    };
+    Error::input(format!("the row has {comparison} cells than the header's {width}"))
+        .with_hint(hint)
 }

@@ -5,7 +5,7 @@ use percent_encoding::percent_decode_str;
 use super::rows::{Row, Rows, Slot};
 use crate::error::Result;
 use crate::format::{Chunk, Lines};
-use crate::schema::{ColumnId, Stored, Value};
+use crate::schema::{ColumnId, ColumnType, Stored, Value};
 
 #[derive(Default)]
 pub struct Whereabouts {
@@ -60,7 +60,15 @@ impl Rows<'_> {
         let mut folders = std::mem::take(&mut self.whereabouts.folders);
         let put = folders.iter_mut().try_for_each(|(slot, value)| {
             let is_filled = self.find(row.table, slot) && row.index < self.cells[slot.id].free_row;
-            if is_filled { Ok(()) } else { self.put(row, slot, Value::Cell(value)) }
+            let data_type =
+                self.type_of(slot).or_else(|| self.family.lesson(row.table, &slot.name));
+            let value = match value.as_bytes() {
+                _ if is_filled => return Ok(()),
+                // `month=01` must get the type of `month=10`.
+                [b'0', b'0'..=b'9'] if data_type != Some(&ColumnType::Text) => &value[1..],
+                _ => value,
+            };
+            self.put(row, slot, Value::Cell(value))
         });
         self.whereabouts.folders = folders;
         put
@@ -76,9 +84,5 @@ fn folders(path: &str) -> impl Iterator<Item = (String, String)> {
         .filter(|(key, value)| {
             !key.is_empty() && !matches!(*value, "" | "__HIVE_DEFAULT_PARTITION__")
         })
-        .map(move |(key, value)| match value.as_bytes() {
-            // `month=01` must get the type of `month=10`.
-            [b'0', b'0'..=b'9'] => (decoded(key), value[1..].to_owned()),
-            _ => (decoded(key), decoded(value)),
-        })
+        .map(move |(key, value)| (decoded(key), decoded(value)))
 }

@@ -148,6 +148,8 @@ def test_avro_keeps_its_types(project, codec):
     project.run()
     records[0]["any"] = "7"
     assert project.rows() == records
+    project.next_file("avro").write_bytes((project.root / "landing/001.avro").read_bytes()[:-20])
+    project.run(fails="cut short")
 
 
 @pytest.mark.parametrize("start", [pa.ipc.new_file, pa.ipc.new_stream])
@@ -193,3 +195,13 @@ def test_parquet_from_any_writer_loads_with_the_values_of_pyarrow(project, sampl
     loaded = QueryBuilder().register("t", DeltaTable(project.table)).execute("SELECT * FROM t")
     assert plain(pa.table(loaded.read_all())) == plain(pq.read_table(sample))
     assert DeltaTable(project.table).protocol().min_reader_version == 1
+
+
+def test_zoneless_and_nanosecond_timestamps_become_what_fabric_reads(project):
+    nanos = pa.array([1_000, 1_500], pa.timestamp("ns"))
+    pq.write_table(pa.table({"id": [1, 2], "at": nanos}), project.next_file("parquet"))
+    project.run()
+    table = DeltaTable(project.table)
+    assert table.protocol().reader_features is None
+    assert pq.read_schema(table.file_uris()[0]).field("at").type == pa.timestamp("us", "UTC")
+    assert [row["at__v_text"] for row in project.rows()] == [None, "1970-01-01T00:00:00.000001500Z"]

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use csv_nose::{Quote, Sniffer};
 
-use super::{Dialect, Splitter, end_of_last_row, first_row, valid_start};
+use super::quotes::{escapes_by_backslash, has_backslashes};
+use super::{Dialect, SAMPLE_BYTES, Splitter, end_of_last_row, first_row, valid_start};
 use crate::error::{Error, Result};
-use crate::format::table::{ASK_SKIP_ROWS, Header, Sample, SampleRow, check_last_row};
-use crate::format::{Fault, Input, Study, Window, as_text};
-use crate::job::{Format, Reading};
+use crate::format::table::{ASK_SKIP_ROWS, Header, Sample, SampleRow, check_last_rows};
+use crate::format::{Fault, Input, Study, Window, as_text, find_any};
+use crate::job::{Format, Quoting, Reading};
 use crate::schema::number;
 
-const SAMPLE_BYTES: usize = 256 << 10;
+const BOM: &[u8] = "\u{feff}".as_bytes();
 const SEPARATORS: [u8; 4] = *b",;\t|";
 
 #[derive(Debug, PartialEq)]
@@ -29,6 +30,7 @@ pub struct Layouts(Option<(Vec<u8>, Arc<Layout>)>);
 /// The first rows of a file as one separator splits them.
 struct Split {
     delimiter: u8,
+    quoting: Quoting,
     sample: Sample,
     /// Where each row starts and ends.
     spans: Vec<(usize, usize)>,
@@ -36,11 +38,15 @@ struct Split {
 }
 
 impl Layout {
-    /// Moves past blank lines and repeats of the header, and says whether a row follows.
+    /// Moves past blank lines and what starts each of several joined files, and says whether a row follows.
     #[inline(always)]
     pub fn has_row(&self, splitter: &mut Splitter) -> bool {
         while splitter.has_row() {
             let rest = &splitter.text.as_bytes()[splitter.at..];
+            if rest[0] == BOM[0] && rest.starts_with(BOM) {
+                splitter.at += BOM.len();
+                continue;
+            }
             match self.header_line.as_ref().map(String::as_bytes) {
                 Some(line) if rest[0] == line[0] && rest.starts_with(line) => {
                     splitter.at += line.len()
@@ -53,20 +59,43 @@ impl Layout {
 
     /// In the last bytes of the file, which start with a row.
     pub fn end_of_data(&self, text: &[u8], reading: &Reading) -> Result<usize, Fault> {
-        let start_of_last = |end: usize| {
+        // DOS ends a file with Ctrl-Z.
+        let end = text.strip_suffix(b"\x1a").unwrap_or(text).len();
+        let start_of_last = |&end: &usize| {
             let is_blank =
                 |byte: &u8| byte.is_ascii_whitespace() || *byte == self.dialect.delimiter;
-            let last =
-                text[..end].iter().rposition(|byte| !is_blank(byte)).map_or(0, |last| last + 1);
-            end_of_last_row(&text[..last], self.dialect).unwrap_or(0)
+            let last = text[..end].iter().rposition(|byte| !is_blank(byte))?;
+            Some(end_of_last_row(&text[..=last], self.dialect).unwrap_or(0))
         };
+        let mut starts = std::iter::successors(Some(end), start_of_last);
         if let Some(rows) = reading.skip_footer {
-            return Ok((0..rows).fold(text.len(), |end, _| start_of_last(end)));
+            return Ok(starts.nth(rows).unwrap_or(0));
         }
-        let at = start_of_last(text.len());
-        check_last_row(&first_row(&text[at..], self.dialect), reading)
-            .map_err(|error| Fault { at, error })?;
-        Ok(text.len())
+        let mut at = 0;
+        let rows = starts
+            .skip(1)
+            .inspect(|&start| at = start)
+            .map(|start| first_row(&text[start..end], self.dialect));
+        check_last_rows(rows).map(|()| end).map_err(|error| Fault { at, error })
+    }
+
+    /// Whether the rows of another file with this header leave nothing new to find out.
+    fn suits(&self, rows: &[u8]) -> bool {
+        let line = &rows.trim_ascii_start()[..find_any(rows.trim_ascii_start(), 0, *b"\r\n")];
+        let has_number = |quote: &[u8]| {
+            let cells = line.split(|&byte| byte == self.dialect.delimiter);
+            let mut cells = cells.filter_map(|cell| cell.strip_prefix(quote)?.strip_suffix(quote));
+            cells.any(|cell| {
+                number::parse_start(cell, true).is_some_and(|(_, length)| length == cell.len())
+            })
+        };
+        // A row of units has no number, and a file that quotes all has no bare one.
+        self.dialect.quoting == Quoting::Double
+            && !has_backslashes(rows)
+            && match self.dialect.quotes_all {
+                true => has_number(b"\"") && !has_number(b""),
+                false => has_number(b""),
+            }
     }
 }
 
@@ -80,7 +109,11 @@ impl Layouts {
     ) -> Result<Arc<Layout>> {
         let sample = window.peek(SAMPLE_BYTES)?;
         let (length, layout) = match &self.0 {
-            Some((start, layout)) if sample.starts_with(start) => (start.len(), layout.clone()),
+            Some((start, layout))
+                if sample.strip_prefix(&start[..]).is_some_and(|rows| layout.suits(rows)) =>
+            {
+                (start.len(), layout.clone())
+            }
             _ => {
                 let (length, layout) = find(whole_lines(sample, file)?, file, study)?;
                 let layout = Arc::new(layout);
@@ -119,8 +152,8 @@ fn find(sample: &[u8], file: &Input, study: &Study) -> Result<(usize, Layout)> {
     let text = valid_start(&sample[skipped..]);
     let usual = if file.format == Format::Tsv { b'\t' } else { b',' };
     let split = match reading.delimiter.or(declared) {
-        Some(given) => Split::new(text, given, reading),
-        None => choose(text, usual, reading),
+        Some(given) => Split::new(text, given, study),
+        None => choose(text, usual, study),
     }?;
     let (delimiter, top) = (split.delimiter, split.spans.get(split.titles).copied());
     if top.is_none_or(|(_, end)| end > text.len()) {
@@ -140,9 +173,15 @@ fn find(sample: &[u8], file: &Input, study: &Study) -> Result<(usize, Layout)> {
     let dialect = Dialect {
         delimiter,
         is_spaced: delimiter != b'\t' && is_spaced(top_line, delimiter),
-        quotes_all: split.quotes_all(text, rows),
+        quotes_all: split.quoting != Quoting::None && split.quotes_all(text, rows),
+        quoting: split.quoting,
+        guarded_width: Some(header.names.len())
+            .filter(|&width| width > 1 && reading.quoting.is_none()),
     };
-    let is_header = rows > split.titles && header.width > 1 && top_line.ends_with(['\r', '\n']);
+    if split.quoting == Quoting::Backslash && reading.quoting.is_none() {
+        header.settings.push("quoting = \"backslash\"".to_owned());
+    }
+    let is_header = rows > split.titles && split.width() > 1 && top_line.ends_with(['\r', '\n']);
     Ok((
         skipped + start,
         Layout { dialect, header, header_line: is_header.then(|| top_line.to_owned()) },
@@ -176,8 +215,8 @@ fn is_spaced(text: &str, delimiter: u8) -> bool {
 }
 
 /// A file that is what its extension says is not sniffed, which would take longer than loading it.
-fn choose(text: &str, usual: u8, reading: &Reading) -> Result<Split> {
-    let named = Split::new(text, usual, reading);
+fn choose(text: &str, usual: u8, study: &Study) -> Result<Split> {
+    let (named, reading) = (Split::new(text, usual, study), &study.resource.reading);
     let is_table = named.as_ref().is_ok_and(Split::is_table);
     let start =
         &text.as_bytes()[..named.as_ref().map_or(text.len(), |named| named.end(text, is_table))];
@@ -192,7 +231,7 @@ fn choose(text: &str, usual: u8, reading: &Reading) -> Result<Split> {
     let sniffed = sniffed.map(|found| found.dialect.delimiter);
     // The sniffer always has an answer, so that answer must lead to a header, and no other may.
     let mut splits =
-        Vec::from_iter(SEPARATORS.into_iter().flat_map(|own| Split::new(text, own, reading)));
+        Vec::from_iter(SEPARATORS.into_iter().flat_map(|own| Split::new(text, own, study)));
     let fits = |split: &Split| split.is_table() && split.spans.len() > 1 && !split.is_prose(text);
     splits.sort_by_key(|split| (!fits(split), split.width() < 2, Some(split.delimiter) != sniffed));
     match &splits[..] {
@@ -213,8 +252,19 @@ fn choose(text: &str, usual: u8, reading: &Reading) -> Result<Split> {
 }
 
 impl Split {
-    fn new(text: &str, delimiter: u8, reading: &Reading) -> Result<Self> {
-        let dialect = Dialect { delimiter, is_spaced: delimiter != b'\t', quotes_all: false };
+    fn new(text: &str, delimiter: u8, study: &Study) -> Result<Self> {
+        let reading = &study.resource.reading;
+        let mut dialect = Dialect {
+            delimiter,
+            is_spaced: delimiter != b'\t',
+            quotes_all: false,
+            quoting: Quoting::Backslash,
+            guarded_width: None,
+        };
+        let is_escaped = || has_backslashes(text.as_bytes()) && escapes_by_backslash(text, dialect);
+        dialect.quoting = reading
+            .quoting
+            .unwrap_or_else(|| if is_escaped() { Quoting::Backslash } else { Quoting::Double });
         let (mut splitter, mut rows, mut spans) =
             (Splitter::new(text, dialect), Vec::new(), Vec::new());
         let (mut counted, mut lines_above, mut is_set_apart) = (0, 0, false);
@@ -244,7 +294,13 @@ impl Split {
             spans.push((start, splitter.at));
         }
         let sample = Sample(rows);
-        Ok(Self { delimiter, titles: sample.titles(reading), sample, spans })
+        Ok(Self {
+            delimiter,
+            quoting: dialect.quoting,
+            titles: sample.titles(study),
+            sample,
+            spans,
+        })
     }
 
     fn width(&self) -> usize {

@@ -12,7 +12,11 @@ pub use quotes::end_of_last_row;
 use super::table::filled;
 use super::{as_text, find_any};
 use crate::error::Result;
+use crate::job::Quoting;
 use crate::schema::number::{self, Number};
+
+/// How much of a file is searched for its header, so no row has more cells either.
+const SAMPLE_BYTES: usize = 256 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Dialect {
@@ -21,22 +25,26 @@ pub struct Dialect {
     pub is_spaced: bool,
     /// Even numbers have quotes, so `""` is how the file spells null.
     pub quotes_all: bool,
+    pub quoting: Quoting,
+    /// How many cells a row has, if a quoted cell that spans such rows is to be refused.
+    pub guarded_width: Option<usize>,
 }
 
 pub struct Splitter<'a> {
     text: &'a str,
     delimiter: u8,
     is_spaced: bool,
-    quotes_all: bool,
+    dialect: Dialect,
     pub at: usize,
     unescaped: String,
 }
 
 impl<'a> Splitter<'a> {
-    pub fn new(text: &'a str, Dialect { delimiter, is_spaced, quotes_all }: Dialect) -> Self {
+    pub fn new(text: &'a str, dialect: Dialect) -> Self {
+        let Dialect { delimiter, is_spaced, .. } = dialect;
         Self {
             text,
-            quotes_all,
+            dialect,
             delimiter,
             is_spaced: is_spaced && delimiter != b' ',
             at: 0,
@@ -62,7 +70,7 @@ impl<'a> Splitter<'a> {
     #[inline(always)]
     pub fn starts_empty(&self) -> bool {
         match self.text.as_bytes().get(self.at..) {
-            Some([b'"', b'"', ..]) => self.quotes_all,
+            Some([b'"', b'"', ..]) => self.dialect.quotes_all,
             rest => rest.and_then(<[u8]>::first) == Some(&self.delimiter),
         }
     }
@@ -96,9 +104,9 @@ impl<'a> Splitter<'a> {
             self.at += 1;
         }
         let (bytes, start) = (self.text.as_bytes(), self.at);
-        if bytes.get(start) == Some(&b'"') {
-            let close = find_any(bytes, start + 1, *b"\"");
-            if close == start + 1 || bytes.get(close + 1) != Some(&self.delimiter) {
+        if bytes.get(start) == Some(&b'"') && self.dialect.quoting != Quoting::None {
+            let close = find_any(bytes, start + 1, *b"\"\\\n");
+            if close == start + 1 || bytes.get(close..close + 2) != Some(&[b'"', self.delimiter]) {
                 return self.quoted_cell();
             }
             self.at = close + 2;
@@ -112,14 +120,18 @@ impl<'a> Splitter<'a> {
 
     fn quoted_cell(&mut self) -> Result<(Option<&str>, bool)> {
         let bytes = self.text.as_bytes();
-        let quoted = quotes::close(bytes, self.at, self.delimiter)
+        let quoted = quotes::close(bytes, self.at, self.dialect)
             .or_else(|| quotes::close_in_line(bytes, self.at, self.delimiter))
             .ok_or_else(quotes::never_closed)?;
+        quotes::check_span(bytes, &quoted, self.dialect)?;
         let (cell, ends_row) =
             (&self.text[quoted.inside], bytes.get(quoted.end) != Some(&self.delimiter));
         self.at = quoted.end + 1;
         let Some(escape) = quoted.escape else {
-            return Ok((Some(cell).filter(|cell| !(cell.is_empty() && self.quotes_all)), ends_row));
+            return Ok((
+                Some(cell).filter(|cell| !(cell.is_empty() && self.dialect.quotes_all)),
+                ends_row,
+            ));
         };
         quotes::unescape(cell, escape, &mut self.unescaped);
         Ok((Some(&self.unescaped), ends_row))
@@ -131,7 +143,7 @@ impl<'a> Splitter<'a> {
         while !is_whole {
             let (cell, ends_row) = self.cell()?;
             row.push(cell.unwrap_or_default().trim().to_owned());
-            is_whole = ends_row;
+            is_whole = ends_row || row.len() > SAMPLE_BYTES;
         }
         Ok(row)
     }

@@ -5,8 +5,9 @@
 use std::ops::Range;
 
 use super::Dialect;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::format::find_any;
+use crate::job::Quoting;
 
 pub struct Quoted {
     pub inside: Range<usize>,
@@ -18,14 +19,18 @@ pub struct Quoted {
 
 /// The cell that opens at `open`. None if it is not closed in `text`.
 #[inline]
-pub fn close(text: &[u8], open: usize, delimiter: u8) -> Option<Quoted> {
-    let first = find_any(text, open + 1, *b"\"");
+pub fn close(
+    text: &[u8],
+    open: usize,
+    Dialect { delimiter, quoting, .. }: Dialect,
+) -> Option<Quoted> {
+    let escape = if quoting == Quoting::Backslash { b'\\' } else { b'"' };
+    let first = find_any(text, open + 1, [b'"', escape]);
     let mut quote = first;
-    while text.get(quote + 1) == Some(&b'"') {
-        quote = find_any(text, quote + 2, *b"\"");
+    while *text.get(quote)? == b'\\' || escape == b'"' && text.get(quote + 1) == Some(&b'"') {
+        quote = find_any(text, quote + 2, [b'"', escape]);
     }
-    text.get(quote)?;
-    let escape = (quote != first).then_some(b'"');
+    let escape = (quote != first).then_some(escape);
     let regular = Quoted { inside: open + 1..quote, escape, end: quote + 1 };
     match text.get(quote + 1) {
         None | Some(b'\r' | b'\n') => Some(regular),
@@ -37,7 +42,7 @@ pub fn close(text: &[u8], open: usize, delimiter: u8) -> Option<Quoted> {
     }
 }
 
-/// For `"5" pipe"`, `"Big" Joe`, and the `"a \"b\""` that Spark and MySQL write.
+/// For `"5" pipe"`, `"Big" Joe`, and a `"a \"b\""` that the start of the file gave no sign of.
 #[cold]
 pub fn close_in_line(text: &[u8], open: usize, delimiter: u8) -> Option<Quoted> {
     let next = |at| find_any(text, at, *b"\"\r\n");
@@ -67,6 +72,23 @@ fn end_of_cell(text: &[u8], at: usize, delimiter: u8) -> Option<usize> {
     text.get(end).is_none_or(|next| [delimiter, b'\r', b'\n'].contains(next)).then_some(end)
 }
 
+/// Two stray quotes, or ditto marks, would make one cell of all the rows between them.
+/// An address with commas on several lines looks too much like that to be refused.
+pub fn check_span(text: &[u8], quoted: &Quoted, dialect: Dialect) -> Result<()> {
+    let (Dialect { delimiter, .. }, inside) = (dialect, &text[quoted.inside.clone()]);
+    let is_suspect = (delimiter != b',' || inside.starts_with(b",")) && inside.contains(&b'\n');
+    let Some(width) = dialect.guarded_width.filter(|_| is_suspect) else { return Ok(()) };
+    let start =
+        memchr::memrchr2(b'\n', b'\r', &text[..quoted.inside.start]).map_or(0, |end| end + 1);
+    let mut lines = text[start..find_any(text, quoted.end, *b"\r\n")].split(|&byte| byte == b'\n');
+    if !lines.all(|line| memchr::memchr_iter(delimiter, line).count() + 1 == width) {
+        return Ok(());
+    }
+    Err(Error::input("a quoted cell spans lines that look like rows of their own").with_hint(
+        "set quoting = \"none\" if quotes are only text here, or \"double\" if that is one cell",
+    ))
+}
+
 pub fn unescape(cell: &str, escape: u8, unescaped: &mut String) {
     unescaped.clear();
     let (bytes, mut start) = (cell.as_bytes(), 0);
@@ -81,17 +103,42 @@ pub fn unescape(cell: &str, escape: u8, unescaped: &mut String) {
     unescaped.push_str(&cell[start..]);
 }
 
+pub fn has_backslashes(text: &[u8]) -> bool {
+    memchr::memmem::find(text, b"\\\"").is_some()
+}
+
+/// Whether every quoted cell ends properly if `\"` is a quote, as in what Spark and MySQL write.
+pub fn escapes_by_backslash(text: &str, dialect: Dialect) -> bool {
+    let (text, mut at, mut has_any) = (text.as_bytes(), 0, false);
+    loop {
+        let open = find_any(text, at, *b"\"");
+        if open == text.len() {
+            return has_any;
+        }
+        // The end of a sample may cut a cell short.
+        let Some(Quoted { inside, end, .. }) = close(text, open, dialect) else { return has_any };
+        let is_start =
+            open == 0 || [dialect.delimiter, b'\r', b'\n', b' '].contains(&text[open - 1]);
+        let is_bare = |at: usize| text[at] == b'"' && text[at - 1] != b'\\';
+        if !is_start || inside.start == open || inside.clone().any(is_bare) {
+            return false;
+        }
+        (at, has_any) = (end, has_any || has_backslashes(&text[inside]));
+    }
+}
+
 pub fn never_closed() -> Error {
     Error::input("a quoted cell is never closed")
-        .with_hint("the file may be cut short; a quote inside a quoted cell is written twice, as in \"5\"\" pipe\"")
+        .with_hint("the file may be cut short; a quote inside a quoted cell is written twice, as in \"5\"\" pipe\", unless `quoting` says otherwise")
 }
 
 /// The end of the last whole row of `text`, which starts with a row.
-pub fn end_of_last_row(
-    text: &[u8],
-    Dialect { delimiter, is_spaced, .. }: Dialect,
-) -> Option<usize> {
+pub fn end_of_last_row(text: &[u8], dialect: Dialect) -> Option<usize> {
+    let Dialect { delimiter, is_spaced, quoting, .. } = dialect;
     let end = memchr::memrchr2(b'\n', b'\r', text)?;
+    if quoting == Quoting::None {
+        return Some(end + 1);
+    }
     let text = &text[..end];
     // Whatever came before, a quote between a letter and a line end is the end of a row.
     let is_sure = |&quote: &usize| {
@@ -113,7 +160,7 @@ pub fn end_of_last_row(
             text[..quote].iter().rfind(|&&byte| !is_spaced || byte != b' ' || byte == delimiter);
         at = match before.is_none_or(|before| [delimiter, b'\n', b'\r'].contains(before)) {
             false => quote + 1,
-            true => match close(text, quote, delimiter) {
+            true => match close(text, quote, dialect) {
                 Some(quoted) => quoted.end,
                 None => break,
             },

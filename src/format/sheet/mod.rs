@@ -8,7 +8,7 @@ use std::sync::mpsc::Receiver;
 
 pub use cell::{Cell, Row};
 
-use super::table::{Header, Sample, SampleRow, check_last_row};
+use super::table::{Header, Sample, SampleRow, check_last_rows};
 use super::{Input, Outlet, Study, batches};
 use crate::error::{At, Result, guarded};
 use crate::job::{MAX_SKIPPED_ROWS, Reading, Resource};
@@ -94,9 +94,10 @@ impl Reader {
                     self.header.insert(Arc::new(header)).clone()
                 }
             };
-            if let Some(last) = rows.last().filter(|_| is_last) {
-                check_last_row(&last.texts(), reading).at(&place)?;
-                rows.truncate(rows.len().saturating_sub(reading.skip_footer.unwrap_or(0)));
+            match (is_last, reading.skip_footer) {
+                (true, Some(footer)) => rows.truncate(rows.len().saturating_sub(footer)),
+                (true, None) => check_last_rows(rows.iter().rev().map(Row::texts)).at(&place)?,
+                (false, _) => {}
             }
             return Ok(Some(Block { header, rows }));
         }

@@ -13,6 +13,8 @@ use crate::error::{At, Error, Result};
 use crate::format::{MEND, archive};
 use crate::job::Reading;
 
+/// A sheet with so many rows of one cell each holds notes, and no table.
+const MAX_NOTE_ROWS: usize = 6;
 const MAX_COLUMNS: usize = 16_384;
 
 type Workbook = Sheets<BufReader<File>>;
@@ -92,10 +94,10 @@ pub fn choose(workbook: &mut Workbook, reading: &Reading) -> Result<(Vec<String>
         let (mut rows, mut wide_rows) = (0, 0);
         each_row(workbook, &sheet, |row| {
             (rows, wide_rows) = (rows + 1, wide_rows + usize::from(row.cells.len() > 1));
-            Ok(rows < 30)
+            Ok(rows <= MAX_NOTE_ROWS)
         })
         .at(format!("sheet `{sheet}`"))?;
-        if wide_rows > 1 || rows == 30 {
+        if wide_rows > 0 || rows > MAX_NOTE_ROWS {
             tables.push(sheet)
         } else if rows > 0 {
             others.push(sheet)

@@ -22,6 +22,10 @@ pub struct Moment<'a> {
     time: Option<Time<'a>>,
 }
 
+/// The first and last numbers of dates such as `24/03/25`, as sets of bits.
+#[derive(Clone, Copy, Default)]
+pub struct Spread(u32, u32);
+
 struct Time<'a> {
     hour: u32,
     /// From the colon before the minutes.
@@ -118,7 +122,7 @@ impl<'a> Moment<'a> {
     }
 
     /// As `24/03/25` may.
-    fn may_start_with_year(&self) -> bool {
+    pub fn may_start_with_year(&self) -> bool {
         self.has_short_year && self.joint == Some('/') && (1..=31).contains(&(self.year % 100))
     }
 
@@ -134,6 +138,16 @@ impl<'a> Moment<'a> {
         write_date(self.date(order)?, plain);
         self.time.iter().for_each(|time| time.write(plain));
         Some(())
+    }
+}
+
+impl Spread {
+    /// Days run through a month while years stand still.
+    pub fn add(&mut self, moment: &Moment) -> Option<DateOrder> {
+        if moment.may_start_with_year() && moment.date(MonthFirst).is_none() {
+            *self = Self(self.0 | 1 << moment.pair.0, self.1 | 1 << (moment.year % 100));
+        }
+        (self.0 >= 1 << 28 && self.0.count_ones() > self.1.count_ones() + 2).then_some(DayFirst)
     }
 }
 

@@ -8,6 +8,7 @@ use crate::format::{Input, Study};
 use crate::job::{HeaderKey, Reading};
 
 const MAX_TITLE_ROWS: usize = 20;
+const MAX_KNOWN_NAMES: usize = 1024;
 const YEARS: std::ops::RangeInclusive<i64> = 1900..=2100;
 pub const ASK_SKIP_ROWS: &str =
     "say how many lines stand above the header with `skip_rows`, which may be 0";
@@ -58,7 +59,7 @@ impl Sample {
     /// Also gives how many rows come before the data.
     pub fn header(&self, study: &Study) -> Result<(Header, usize)> {
         let (reading, rows) = (&study.resource.reading, &self.0);
-        let (top, mut header) = (self.titles(reading), Header::default());
+        let (top, mut header) = (self.titles(study), Header::default());
         let Some(first) = rows.get(top) else { return Ok((header, 0)) };
         if top > 0 {
             header.settings.push(format!("skip_rows = {}", first.lines_above));
@@ -83,18 +84,56 @@ impl Sample {
             ))
             .with_hint("set skip_rows_after_header = 1 to leave it out, or 0 to load it; if it is the header itself, set `skip_rows`"));
         }
-        header.width = if is_there { filled(&cells) } else { cells.len() };
+        if is_there
+            && reading.skip_rows.is_none()
+            && self.may_be_title(top)
+            && !self.is_known(top, study)
+        {
+            return Err(Error::input(format!(
+                "the first row ({}) may be a title or the header",
+                preview(&cells)
+            ))
+            .with_hint(ASK_SKIP_ROWS));
+        }
+        if !reading.allow_short_rows {
+            header.width = if is_there { filled(&cells) } else { cells.len() };
+        }
+        let names = cells.iter().filter(|cell| !cell.is_empty()).map(|cell| cell.to_lowercase());
+        study.learn(|habits| {
+            habits.names.extend(names.take(MAX_KNOWN_NAMES.saturating_sub(habits.names.len())))
+        });
         header.names = distinct(cells, study);
         let skipped = usize::from(is_there) + reading.skip_rows_after_header.unwrap_or(0);
         Ok((header, rows.len().min(top + skipped)))
     }
 
     /// How many rows stand above the header.
-    pub fn titles(&self, reading: &Reading) -> usize {
+    pub fn titles(&self, study: &Study) -> usize {
+        let reading = &study.resource.reading;
         let is_given = reading.skip_rows.is_some()
             || reading.header.as_ref().is_some_and(|given| *given != HeaderKey::IsThere(true));
-        let mut places = 1..self.0.len().min(MAX_TITLE_ROWS + 1);
-        places.find(|&row| !is_given && self.is_header_below_titles(row)).unwrap_or(0)
+        let places = 0..if is_given { 0 } else { self.0.len().min(MAX_TITLE_ROWS + 1) };
+        let known = places.clone().find(|&row| self.is_known(row, study));
+        known.or_else(|| places.skip(1).find(|&row| self.is_header_below_titles(row))).unwrap_or(0)
+    }
+
+    /// Most of its cells were names in the resource's earlier files.
+    fn is_known(&self, row: usize, study: &Study) -> bool {
+        let cells = &self.0[row].cells;
+        let known = study.learn(|habits| {
+            cells.iter().filter(|cell| habits.names.contains(&cell.to_lowercase())).count()
+        });
+        known > 1 && known * 2 > count(cells)
+    }
+
+    /// It is mostly blank, above a full row of text.
+    fn may_be_title(&self, row: usize) -> bool {
+        let [own, next, ..] = &self.0[row..] else { return false };
+        let is_padded = own.cells.len() == next.cells.len();
+        is_padded
+            && count(&own.cells) * 2 <= count(&next.cells)
+            && !is_index(&own.cells)
+            && self.reads_like_names(row + 1)
     }
 
     pub fn width(&self, row: usize) -> usize {
@@ -115,16 +154,24 @@ impl Sample {
             |holds: &dyn Fn(&[String]) -> bool| titles.iter().all(|title| holds(&title.cells));
         let is_slight = |title: &[String]| count(title) == 1 || title.len() < names.len();
         let is_padded_title = |title: &[String]| count(title) == 1 && title.len() == names.len();
+        // Those would be a note beside the table, and not names below a row of groups.
+        let has_gaps = names
+            .iter()
+            .skip_while(|name| name.is_empty())
+            .take(count(names))
+            .any(String::is_empty);
         all(&|title| count(title) < count(names))
             && self.is_even(row)
             && self.reads_like_names(row)
             && (self.heads_values(row)
                 && (*is_set_apart
                     || all(&|title| {
-                        is_slight(title) || count(title) * 2 <= count(names) + 1 && !is_index(title)
+                        is_slight(title)
+                            || count(title) * 2 <= count(names) + 1 && !is_index(title) && !has_gaps
                     }))
                 || *is_set_apart && all(&is_slight)
-                || count(names) > 2 && row + 1 < self.0.len() && all(&is_padded_title))
+                || all(&|title| count(title) == 1 && title[0].starts_with('#'))
+                || count(names) > 2 && !has_gaps && row + 1 < self.0.len() && all(&is_padded_title))
     }
 
     fn reads_like_names(&self, row: usize) -> bool {
@@ -207,13 +254,16 @@ impl Sample {
         {
             return Some(true);
         }
-        // A year or numbers that count up, as pandas names columns, may be labels too.
-        let numbers =
-            Vec::from_iter(cells.iter().filter_map(|cell| cell.parse::<i32>().ok().map(i64::from)));
+        // Years, sizes, percentiles and the numbers that pandas gives columns are labels too.
+        let number = |cell: &String| cell.trim_end_matches('%').parse::<i32>().ok().map(i64::from);
+        let numbers = Vec::from_iter(cells.iter().filter_map(number));
         let is_all = numbers.len() == sorts.iter().filter(|(own, _)| own.is_some()).count();
-        let counts_up = numbers.array_windows().all(|[one, next]| one + 1 == *next);
-        let may_be_labels =
-            is_all && counts_up && (numbers.len() > 1 || YEARS.contains(&numbers[0]));
+        let may_be_labels = is_all
+            && match numbers[..] {
+                [one] => YEARS.contains(&one) || one == 0 && is_index(cells),
+                [one, next] => one + 1 == next,
+                _ => numbers.is_sorted_by(|one, next| one < next),
+            };
         (!may_be_labels && sorts.iter().all(|(own, below)| own.is_none() || own == below))
             .then_some(false)
     }
@@ -237,38 +287,10 @@ impl Sample {
             && (misfits > 1
                 || misfits == 1
                     && (self.0[row].is_set_apart
-                        || cells.iter().enumerate().any(is_gap)
+                        || cells.iter().filter(|cell| is_word(cell)).count() == 1
+                            && cells.iter().enumerate().any(is_gap)
                         || cells.iter().any(is_bracketed)))
     }
-}
-
-/// A sum that is loaded as data doubles every later sum.
-pub fn check_last_row(cells: &[String], reading: &Reading) -> Result<()> {
-    const LABELS: [&str; 12] = [
-        "total",
-        "totals",
-        "grand total",
-        "sum",
-        "summe",
-        "gesamt",
-        "gesamtsumme",
-        "gesamtergebnis",
-        "totale",
-        "totaal",
-        "total général",
-        "total general",
-    ];
-    let label = cells
-        .iter()
-        .find(|cell| !cell.is_empty())
-        .map(|cell| cell.trim_end_matches([':', ' ']).to_lowercase());
-    let is_total = label.is_some_and(|label| LABELS.contains(&&*label))
-        && cells.iter().any(|cell| sort_of(cell) == Some(Sort::Number));
-    if reading.skip_footer.is_some() || !is_total {
-        return Ok(());
-    }
-    Err(Error::input(format!("the last row ({}) may be a total, and not data", preview(cells)))
-        .with_hint("set skip_footer = 1 to leave it out, or 0 to load it"))
 }
 
 /// The width of a row without the empty cells at its end.
@@ -321,7 +343,7 @@ fn stands_for_null(cell: &str) -> bool {
         || cell.starts_with('#') && cell.ends_with(['!', '?', 'A'])
 }
 
-fn preview(cells: &[String]) -> String {
+pub(super) fn preview(cells: &[String]) -> String {
     let cells = cells.iter().filter(|cell| !cell.is_empty());
     let text = Vec::from_iter(cells.take(4).map(|cell| String::from_iter(cell.chars().take(24))));
     text.join(", ")

@@ -2,12 +2,14 @@
 //! and dates the cells spell. Where two readings fit, it refuses to choose.
 
 mod dates;
+mod footer;
 mod header;
 mod numbers;
 mod speller;
 mod survey;
 
-pub use header::{ASK_SKIP_ROWS, Header, Sample, SampleRow, check_last_row, filled, unnamed};
+pub use footer::check_last_rows;
+pub use header::{ASK_SKIP_ROWS, Header, Sample, SampleRow, filled, unnamed};
 pub use numbers::may_be_grouped;
 pub use speller::{Expected, Source, Speller, Spelling};
 pub use survey::Seen;

@@ -12,6 +12,8 @@ pub enum Rival {
     List,
     /// Such as `(12)`, `+44`, `612 345 678` or `192.168.100.200`.
     Label,
+    /// `100.200.300`, which is a part number unless semicolons separate cells.
+    Dotted,
     /// It has a currency or a percent sign, which a number would lose.
     Unit,
 }
@@ -68,6 +70,7 @@ pub fn read(cell: &str, mark: DecimalMark, plain: &mut String) -> Option<Rival> 
         (true, _) => Rival::None,
         (_, Some(' ')) => Rival::Label,
         (_, Some('.')) if whole.matches('.').count() > 2 => Rival::Label,
+        (_, Some('.')) if whole.len() > 7 => Rival::Dotted,
         // A telephone number.
         (_, None) if affixes.has_plus && whole.len() > 6 => return None,
         (_, None) if affixes.has_plus || affixes.has_brackets => Rival::Label,

@@ -48,7 +48,7 @@ pub struct Speller {
     other: String,
     /// It is settled that `1.200` is not thousands.
     pub takes_points: bool,
-    /// With whether that is only the usual thing.
+    /// With whether that is only assumed.
     mark: Option<(Seen<DecimalMark>, bool)>,
     order: Option<Seen<DateOrder>>,
     /// What the file has shown so far of this column, at each depth.
@@ -122,10 +122,11 @@ impl Speller {
             Seen::Only(DayFirst) => "has its month first, unlike the other dates",
             Seen::Only(MonthFirst) => "has its day first, unlike the other dates",
             Seen::Both => "is among dates of which some have the day first and some the month",
-            Seen::Nothing => "may have its day or its month first, and no other date says which",
+            Seen::Nothing => "can be read in more than one order, and no other date says in which",
         };
-        let [day, month] = [DayFirst, MonthFirst].map(|order| moment.format(order));
-        let hint = format!("set date_format = \"{day}\" or \"{month}\"");
+        let mut formats = Vec::from([DayFirst, MonthFirst].map(|order| moment.format(order)));
+        formats.extend(moment.may_start_with_year().then(|| "%y/%m/%d".to_owned()));
+        let hint = format!("set date_format = \"{}\"", formats.join("\" or \""));
         self.refuse(cell, problem, &hint, expected, source)
     }
 
@@ -150,7 +151,11 @@ impl Speller {
     fn number(&mut self, cell: &str, expected: Expected, source: Source) -> Result<bool> {
         let by_point = numbers::read(cell, Point, &mut self.plain);
         let by_comma = numbers::read(cell, Comma, &mut self.other);
-        let Some(rival) = by_point.or(by_comma) else { return Ok(false) };
+        let rival = match by_point.or(by_comma) {
+            None => return Ok(false),
+            Some(Rival::Dotted) if source.header.delimiter != Some(b';') => Rival::Label,
+            Some(rival) => rival,
+        };
         let is_number = match rival {
             Rival::Unit => expected.is_hinted,
             Rival::Label if expected.is_open => {
@@ -174,6 +179,9 @@ impl Speller {
         self.takes_points = mark == Seen::Only(Point);
         let problem = match (mark, by_point.is_some(), by_comma.is_some()) {
             (Seen::Only(Point), true, _) if is_sure => return Ok(true),
+            (Seen::Only(Comma), true, true) if is_assumed && !cell.contains(',') => {
+                "may have three decimals or be thousands, since other numbers have a decimal comma"
+            }
             (Seen::Only(Comma), _, true) => {
                 std::mem::swap(&mut self.plain, &mut self.other);
                 return Ok(true);
@@ -221,8 +229,14 @@ impl Speller {
                 study.detected("decimal_separator = \",\"".to_owned(), file);
             }
         }
-        let is_assumed = mark.is_nothing() && may_assume;
-        Ok(*self.mark.insert((if is_assumed { Seen::Only(Point) } else { mark }, is_assumed)))
+        // Between commas a bare `1.250` is so usual that only its own column can overrule that.
+        let has_own =
+            self.surveys.iter().any(|survey| !survey.column(self.index).mark.is_nothing());
+        Ok(*self.mark.insert(match mark {
+            Seen::Nothing if may_assume => (Seen::Only(Point), true),
+            Seen::Only(Comma) => (mark, header.delimiter == Some(b',') && !has_own),
+            _ => (mark, false),
+        }))
     }
 
     /// What the column shows, or failing that the file's other columns.
@@ -243,9 +257,12 @@ impl Speller {
         Ok(if own.is_nothing() { survey.overall(&aspect) } else { own })
     }
 
+    /// Near the start of the file only, since many columns may ask.
     fn look(&mut self, source: Source, is_enough: impl Fn(&Traits) -> bool) -> Result<Traits> {
         let index = self.index;
-        Ok(self.survey(source, |survey| is_enough(&survey.column(index)))?.column(index))
+        Ok(self
+            .survey(source, |survey| survey.is_fair() || is_enough(&survey.column(index)))?
+            .column(index))
     }
 
     /// The shallowest that is enough.
@@ -278,7 +295,9 @@ impl Speller {
         expected: Expected,
         source: Source,
     ) -> Result<bool> {
-        if expected.is_open && self.look(source, |column| column.texts > 0)?.texts > 0 {
+        let index = self.index;
+        let has_text = |survey: &Survey| survey.column(index).texts > 0;
+        if expected.is_open && has_text(self.survey(source, has_text)?) {
             return Ok(false);
         }
         let name = source.header.name(self.index);

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::dates::Moment;
+use super::dates::{Moment, Spread};
 use super::numbers::{self, Rival};
 use super::{Header, Sort, truth};
 use crate::error::Result;
@@ -37,6 +37,7 @@ pub enum Seen<T> {
 pub struct Traits {
     pub mark: Seen<DecimalMark>,
     pub order: Seen<DateOrder>,
+    spread: Spread,
     pub values: u64,
     pub texts: u64,
     /// Some number is one thing with a decimal point and another with a comma.
@@ -215,7 +216,7 @@ impl Survey {
     }
 
     fn see(&mut self, column: usize, cell: &str, [by_point, by_comma]: &mut [String; 2]) {
-        let has_lists = self.separator == ",";
+        let (has_lists, has_dotted) = (self.separator == ",", self.separator != ";");
         let traits = self.traits(column);
         let plain_sort = Sort::of_plain(cell);
         if plain_sort.is_some_and(|sort| sort != Sort::Number || !cell.contains('.')) {
@@ -226,13 +227,16 @@ impl Survey {
         if let Some(moment) = Moment::read(cell) {
             traits.values += 1;
             traits.has_local_date |= moment.joint.is_some();
-            traits.order.add(moment.order().map_or(Seen::Nothing, Seen::Only));
+            let order = moment.order().or_else(|| traits.spread.add(&moment));
+            traits.order.add(order.map_or(Seen::Nothing, Seen::Only));
             self.has_dotted_dates |= moment.joint == Some('.');
             return;
         }
         let readings = (numbers::read(cell, Point, by_point), numbers::read(cell, Comma, by_comma));
         if let Some(rival) = readings.0.or(readings.1) {
-            let is_sure = rival == Rival::None || rival == Rival::List && !has_lists;
+            let is_sure = rival == Rival::None
+                || rival == Rival::List && !has_lists
+                || rival == Rival::Dotted && !has_dotted;
             match readings {
                 (Some(_), Some(_)) => traits.has_doubt |= by_point != by_comma,
                 _ if !is_sure && rival != Rival::Unit => traits.has_doubt = true,

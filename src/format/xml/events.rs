@@ -1,5 +1,6 @@
 //! An XML file as elements, attributes and text. Namespaces are left out, and no DTD is followed.
 
+use std::borrow::Cow;
 use std::io::{BufReader, Read, Take};
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use encoding_rs::Encoding;
 use quick_xml::XmlVersion;
 use quick_xml::escape::resolve_predefined_entity;
 use quick_xml::events::{BytesStart, Event as Xml};
+use quick_xml::name::QName;
 
 use crate::error::{Error, Result};
 use crate::format::window::{MAX_RECORD_BYTES, too_large};
@@ -16,10 +18,32 @@ const MAX_DEPTH: usize = 50;
 
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
-    Open(&'a str),
-    Attribute(&'a str, &'a str),
+    Open(Name<'a>),
+    Attribute(Name<'a>, &'a str),
     Text(&'a str),
     Close,
+}
+
+#[derive(Clone, Copy)]
+pub struct Name<'a> {
+    pub local: &'a str,
+    prefixed: &'a str,
+    is_attribute: bool,
+}
+
+impl<'a> Name<'a> {
+    fn new(name: QName<'a>, is_attribute: bool) -> Self {
+        Self { local: name.local_name().into_inner(), prefixed: name.into_inner(), is_attribute }
+    }
+
+    /// What tells it from a sibling with the same local name.
+    pub fn in_full(self) -> Cow<'a, str> {
+        if self.is_attribute {
+            format!("{}_attribute", self.prefixed).into()
+        } else {
+            self.prefixed.into()
+        }
+    }
 }
 
 pub struct Events {
@@ -103,13 +127,14 @@ impl Events {
 }
 
 fn open(tag: &BytesStart, mut take: impl FnMut(Event) -> Result<bool>) -> Result<()> {
-    take(Event::Open(tag.local_name().into_inner()))?;
+    take(Event::Open(Name::new(tag.name(), false)))?;
     for attribute in tag.attributes() {
         let attribute = attribute.map_err(malformed)?;
         let key = attribute.key;
-        if key.as_namespace_binding().is_none() && !key.into_inner().starts_with("xsi:") {
+        let is_markup = key.into_inner().starts_with("xsi:") && key.into_inner() != "xsi:type";
+        if key.as_namespace_binding().is_none() && !is_markup {
             let value = attribute.normalized_value(XmlVersion::Implicit1_0).map_err(fault)?;
-            take(Event::Attribute(key.local_name().into_inner(), &value))?;
+            take(Event::Attribute(Name::new(key, true), &value))?;
         }
     }
     Ok(())

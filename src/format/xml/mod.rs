@@ -12,7 +12,7 @@ pub use shape::Plan;
 use super::window::{MAX_RECORD_BYTES, too_large};
 use super::{Content, Input, Records, Study};
 use crate::error::{Error, Result};
-use events::{Event, Events};
+use events::{Event, Events, Name};
 use shape::{NodeId, Tree};
 
 pub struct Reader {
@@ -34,6 +34,7 @@ struct Builder {
     tree: Tree,
     /// Of each node but the first.
     roles: Vec<Role>,
+    twins: Vec<NodeId>,
     open: Vec<Element>,
     /// The records so far, and the line of each.
     json: Vec<u8>,
@@ -52,6 +53,7 @@ struct Element {
     members: Vec<Member>,
 }
 
+#[derive(Clone)]
 struct Member {
     node: NodeId,
     json: Vec<u8>,
@@ -62,11 +64,12 @@ struct Member {
 impl Reader {
     pub fn new(content: Content, study: &Study, chunk_bytes: usize) -> Self {
         let plan = study.xml.get_or_init(|| Plan::new(study)).clone();
-        let (roles, open, json, lines, record_bytes, has_matched, root) = Default::default();
+        let (roles, twins, open, json, lines, record_bytes, has_matched, root) = Default::default();
         let builder = Builder {
             plan,
             tree: Tree::new(),
             roles,
+            twins,
             open,
             json,
             lines,
@@ -116,22 +119,26 @@ impl Builder {
         let is_inside = parent > 0 && self.role(parent) != Role::Outside;
         match event {
             Event::Open(name) => {
-                let node = self.node(parent, name)?;
-                self.root.get_or_insert_with(|| name.to_owned());
+                let node = self.named(parent, name)?;
+                self.root.get_or_insert_with(|| name.local.to_owned());
                 self.open.last_mut().into_iter().for_each(|parent| parent.has_elements = true);
                 self.open.push(Element { node, ..Element::default() });
                 if self.role(node) == Role::Record {
                     (self.has_matched, self.record_bytes) = (true, 0);
                     self.lines.push(line);
                 }
-                self.record_bytes += usize::from(is_inside) * (name.len() + size_of::<Member>());
+                self.record_bytes +=
+                    usize::from(is_inside) * (name.local.len() + size_of::<Member>());
             }
-            Event::Attribute(name, value) if is_inside => {
-                let node = self.node(parent, name)?;
+            Event::Attribute(name, value) => {
+                let node = match is_inside {
+                    true => self.named(parent, name)?,
+                    false => self.carried(parent, name)?,
+                };
                 self.record_bytes += value.len() + size_of::<Member>();
                 self.add(Member { node, json: serde_json::to_vec(value)?, beside: Vec::new() });
             }
-            Event::Text(text) if is_inside => {
+            Event::Text(text) if is_inside || !text.trim_ascii().is_empty() => {
                 self.record_bytes += text.len();
                 self.open.last_mut().into_iter().for_each(|element| element.text.push_str(text));
             }
@@ -145,11 +152,27 @@ impl Builder {
         self.roles[node - 1]
     }
 
+    fn named(&mut self, parent: NodeId, name: Name) -> Result<NodeId> {
+        let node = self.node(parent, name.local)?;
+        if self.twins.contains(&node) { self.node(parent, &name.in_full()) } else { Ok(node) }
+    }
+
+    /// An attribute above the records goes into each of them, under its element's name.
+    fn carried(&mut self, parent: NodeId, name: Name) -> Result<NodeId> {
+        let key = format!("{}__{}", self.tree.0[parent].name, name.local);
+        let node = self.tree.child(parent, &key)?;
+        self.roles.resize(self.tree.0.len() - 1, Role::Member);
+        Ok(node)
+    }
+
     fn node(&mut self, parent: NodeId, name: &str) -> Result<NodeId> {
         let node = self.tree.child(parent, name)?;
         if node > self.roles.len() {
             let path = self.tree.path(node);
-            self.roles.push(match self.plan.within_record(&path).as_deref() {
+            let within = self.plan.within_record(&path);
+            self.twins
+                .extend(within.iter().filter(|&path| self.plan.twins.contains(path)).map(|_| node));
+            self.roles.push(match within.as_deref() {
                 None if self.plan.would_lose(&path) => {
                     return Err(Error::input(format!(
                         "`{}` lies outside the records that earlier files had",
@@ -182,10 +205,15 @@ impl Builder {
         let is_indented = has_elements || text.trim_matches([' ', '\t']) != trimmed;
         let text = Some(if is_indented { trimmed } else { &text }).filter(|text| !text.is_empty());
         let (mut json, mut beside) = (Vec::new(), Vec::new());
+        if role == Role::Record {
+            members.extend(self.open.iter().flat_map(|above| above.members.clone()));
+        }
         match role {
             Role::Outside => {
                 self.has_matched = self.has_matched
-                    || !has_elements && self.plan.may_hold_records(&self.tree.path(node));
+                    || !has_elements
+                        && text.is_none()
+                        && self.plan.may_hold_records(&self.tree.path(node), !members.is_empty());
                 return Ok(false);
             }
             // An empty root stands for no records.

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::events::{Event, Events};
 use crate::error::{Error, Result};
@@ -25,8 +26,9 @@ pub struct Node {
     is_element: bool,
     has_text: bool,
     repeats: bool,
-    /// The number of the parent element that it was last seen in.
-    last_seen_in: u64,
+    has_twins: bool,
+    /// The number of the parent element, and a hash of its own name in full.
+    last_seen: (u64, u64),
 }
 
 #[derive(Clone, Default)]
@@ -35,6 +37,9 @@ pub struct Plan {
     /// By the name of the root, if the job has no selector.
     pub record_paths: BTreeMap<String, Vec<String>>,
     pub lists: BTreeSet<String>,
+    pub twins: BTreeSet<String>,
+    /// Earlier runs have read XML with a detected path.
+    has_past: bool,
 }
 
 impl Tree {
@@ -73,10 +78,7 @@ impl Tree {
 
     /// As in `<items><item>`.
     fn is_one_of_parent(&self, node: NodeId) -> bool {
-        let [own, parent] =
-            [node, self.0[node].parent].map(|node| self.0[node].name.to_lowercase());
-        matches!(parent.strip_prefix(&own), Some("s" | "es" | "list" | "_list"))
-            || own.strip_suffix('y').is_some_and(|stem| parent.strip_prefix(stem) == Some("ies"))
+        is_plural(&self.0[self.0[node].parent].name, &self.0[node].name)
     }
 
     fn add_file(&mut self, mut events: Events, elements: &mut u64) -> Result<()> {
@@ -85,10 +87,12 @@ impl Tree {
             let (parent, number) = open.last().copied().unwrap_or_default();
             match event {
                 Event::Open(name) | Event::Attribute(name, _) => {
-                    let id = self.child(parent, name)?;
-                    let node = &mut self.0[id];
-                    node.repeats |=
-                        std::mem::replace(&mut node.last_seen_in, number) == number && parent > 0;
+                    let id = self.child(parent, name.local)?;
+                    let (node, spelling) = (&mut self.0[id], xxh3_64(name.in_full().as_bytes()));
+                    let (before, spelled) =
+                        std::mem::replace(&mut node.last_seen, (number, spelling));
+                    node.repeats |= before == number && parent > 0 && spelled == spelling;
+                    node.has_twins |= before == number && parent > 0 && spelled != spelling;
                     if let Event::Open(_) = event {
                         (node.is_element, *elements) = (true, *elements + 1);
                         open.push((id, *elements));
@@ -101,8 +105,7 @@ impl Tree {
         })
     }
 
-    /// Goes down through elements that only wrap one other, so no value lies outside the records.
-    /// The attributes of `<orders>` above `<order>` are the exception.
+    /// Goes down through elements that only wrap one other, so no element lies outside the records.
     fn record_below(&self, mut id: NodeId) -> NodeId {
         loop {
             let node = &self.0[id];
@@ -112,7 +115,7 @@ impl Tree {
                 return id;
             };
             let (has_attributes, below) = (node.children.len() > 1, &self.0[child]);
-            if self.is_one_of_parent(child) || below.repeats && !has_attributes {
+            if self.is_one_of_parent(child) || below.repeats {
                 return child;
             }
             if has_attributes || below.children.is_empty() {
@@ -135,11 +138,12 @@ impl Plan {
             selector: reading.data_selector.clone(),
             record_paths: study.remembered.record_paths.clone(),
             lists: study.remembered.lists.clone(),
+            twins: study.remembered.twins.clone(),
+            has_past: !study.remembered.record_paths.is_empty(),
         };
-        let roots = tree.0[0]
-            .children
-            .iter()
-            .filter(|(_, root)| plan.selector.is_empty() && tree.has_elements(**root));
+        let roots = tree.0[0].children.iter().filter(|(_, root)| {
+            plan.selector.is_empty() && !plan.has_past && tree.has_elements(**root)
+        });
         for (name, &root) in Vec::from_iter(roots) {
             plan.record_paths
                 .entry(name.clone())
@@ -148,7 +152,11 @@ impl Plan {
         for id in (1..tree.0.len()).filter(|&id| tree.0[id].repeats || tree.is_one_of_parent(id)) {
             plan.lists.extend(plan.within_record(&tree.path(id)).filter(|path| !path.is_empty()));
         }
+        for id in (1..tree.0.len()).filter(|&id| tree.0[id].has_twins) {
+            plan.twins.extend(plan.within_record(&tree.path(id)));
+        }
         study.learn(|habits| {
+            habits.twins.clone_from(&plan.twins);
             (habits.record_paths, habits.lists) = (plan.record_paths.clone(), plan.lists.clone());
         });
         plan.lists.extend(reading.lists.iter().cloned());
@@ -158,7 +166,7 @@ impl Plan {
     /// The part of a path below its record, if it is in one. A selector need not start at the root.
     pub fn within_record(&self, path: &[String]) -> Option<String> {
         let is_record = |start: &[String]| match &self.selector[..] {
-            [] => self.record_paths.get(&path[0]).is_none_or(|own| own == start),
+            [] => self.record_paths.get(&path[0]).map_or(!self.has_past, |own| own == start),
             selector => start.ends_with(selector),
         };
         (1..=path.len())
@@ -166,17 +174,24 @@ impl Plan {
             .map(|length| path[length..].join("."))
     }
 
-    /// Whether an element of this path is where the records would be, if there were any.
-    pub fn may_hold_records(&self, path: &[String]) -> bool {
+    /// Whether an empty element of this path is where the records would be, if there were any.
+    pub fn may_hold_records(&self, path: &[String], has_attributes: bool) -> bool {
         match self.selector.split_last() {
             Some((_, above @ [_, ..])) => path.ends_with(above),
-            _ => path.len() == 1,
+            Some((own, _)) => matches!(path, [root] if !has_attributes || is_plural(root, own)),
+            None => true,
         }
     }
 
     /// Whether an element outside the records would be lost, without the job saying so.
     pub fn would_lose(&self, path: &[String]) -> bool {
         self.selector.is_empty()
-            && self.record_paths.get(&path[0]).is_some_and(|own| !own.starts_with(path))
+            && self.record_paths.get(&path[0]).map_or(self.has_past, |own| !own.starts_with(path))
     }
+}
+
+fn is_plural(many: &str, one: &str) -> bool {
+    let [many, one] = [many, one].map(str::to_lowercase);
+    matches!(many.strip_prefix(&one), Some("s" | "es" | "list" | "_list"))
+        || one.strip_suffix('y').is_some_and(|stem| many.strip_prefix(stem) == Some("ies"))
 }
