@@ -1,5 +1,6 @@
 //! Patterns for the names of files. None is compiled, since a daemon holds hundreds for good.
 
+use super::without_compression;
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone)]
@@ -11,14 +12,17 @@ impl Glob {
             return Err(Error::usage("`glob` must stay inside the source folder")
                 .with_hint("put the folder in the source's `url`"));
         }
-        // `*.csv` also means `EXPORT.CSV`.
-        let pattern = match glob.rsplit_once('.') {
-            Some((stem, extension)) if extension.bytes().all(|byte| byte.is_ascii_alphabetic()) => {
-                let either =
-                    |letter: char| format!("[{}{}]", letter.to_lowercase(), letter.to_uppercase());
-                format!("{stem}.{}", extension.chars().map(either).collect::<String>())
-            }
-            _ => glob.to_owned(),
+        // `*.csv.gz` also means `EXPORT.CSV.GZ`.
+        let (stem, extensions) = glob.split_at(
+            without_compression(glob).rfind('.').or(glob.rfind('.')).unwrap_or(glob.len()),
+        );
+        let either = |letter: char| match letter.is_ascii_alphabetic() {
+            true => format!("[{}{}]", letter.to_lowercase(), letter.to_uppercase()),
+            false => letter.to_string(),
+        };
+        let pattern = match extensions.contains(['/', '[', '\\', '*']) {
+            true => glob.to_owned(),
+            false => stem.to_owned() + &String::from_iter(extensions.chars().map(either)),
         };
         // Only a whole `**` crosses folders, but the library also takes `a**/**` to match `a`.
         let single = |part| match str::strip_suffix(part, "**") {
@@ -45,6 +49,9 @@ mod tests {
     fn a_pattern_matches_the_names_it_spells() -> Result<()> {
         for (glob, name, is_match) in [
             ("*.csv", "EXPORT.CSV", true),
+            ("*.csv.bz2", "A.Csv.BZ2", true),
+            ("*.{csv,tsv}", "A.TSV", true),
+            ("*.gz", "A.GZ", true),
             ("*.csv", "in/a.csv", false),
             ("**/*.{csv,tsv}", "a.tsv", true),
             ("**/*.csv", "in/2024/a.csv", true),

@@ -225,8 +225,13 @@ impl Speller {
         }
         if !self.is_mostly_text() {
             source.learn_mark(mark);
-            if mark == Seen::Only(Comma) {
-                study.detected("decimal_separator = \",\"".to_owned(), file);
+            let letter = match mark {
+                Seen::Only(Comma) => Some(','),
+                Seen::Only(Point) if !may_assume => Some('.'),
+                _ => None,
+            };
+            if let Some(letter) = letter {
+                study.detected(format!("decimal_separator = \"{letter}\""), file);
             }
         }
         // Between commas a bare `1.250` is so usual that only its own column can overrule that.

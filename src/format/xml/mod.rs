@@ -108,6 +108,11 @@ impl Reader {
             let joint = if path.iter().any(|name| name.contains('.')) { "/" } else { "." };
             study.detected(format!("data_selector = {:?}", path.join(joint)), file);
         }
+        let lists =
+            builder.plan.lists.iter().filter(|path| !study.resource.reading.lists.contains(path));
+        if let lists @ [_, ..] = &Vec::from_iter(lists)[..] {
+            study.detected(format!("lists = {lists:?}"), file);
+        }
         Ok(None)
     }
 }
