@@ -133,12 +133,16 @@ impl ArrowWalker {
         let source = |&id: &ColumnId| {
             ids.iter().position(|&own| own == Some(id)).filter(|&index| fits(index, id))
         };
-        let sources: Vec<_> = rows.family.tables()[table].columns.iter().map(source).collect();
+        let mut sources: Vec<_> = rows.family.tables()[table].columns.iter().map(source).collect();
         let is_plain =
             self.is_plain(rows, table, |field| chunks[field].statistics()?.null_count_opt());
         let typed = self.fields.iter().filter(|field| field.data_type.is_some()).count();
-        Ok((is_plain && typed > 0 && sources.iter().flatten().count() == typed)
-            .then_some((table, sources)))
+        if !is_plain || typed == 0 || sources.iter().flatten().count() != typed {
+            return Ok(None);
+        }
+        rows.fill_folders(table, group.rows(), |name| self.has(name))?;
+        sources.resize(rows.family.tables()[table].columns.len(), None);
+        Ok(Some((table, sources)))
     }
 
     pub fn batch(&mut self, rows: &mut Rows, batch: &RecordBatch) -> Result<(), Fault> {
@@ -178,22 +182,32 @@ impl ArrowWalker {
         for (id, array) in ids.iter().zip(batch.columns()) {
             id.map(|id| rows.cells[id].fill(array)).transpose()?;
         }
+        rows.fill_folders(table, batch.num_rows(), |name| self.has(name))?;
         rows.tables[table].count = batch.num_rows();
         Ok(true)
     }
 
-    /// Whether rows get no value of ours, and meet the job's demands as they are.
+    /// Whether rows get no value of their own from us, and meet the job's demands as they are.
     fn is_plain(
         &self,
         rows: &Rows,
         table: TableId,
         nulls_in: impl Fn(usize) -> Option<u64>,
     ) -> bool {
-        let is_met = |(slot, demand): &(Slot, Demand)| {
-            let field = self
-                .fields
+        let field_of = |slot: &Slot| {
+            self.fields
                 .iter()
-                .position(|field| field.slot.name == slot.name && field.data_type.is_some());
+                .position(|field| field.slot.name == slot.name && field.data_type.is_some())
+        };
+        let can_fill = |(slot, _): &(Slot, String)| match self.has(&slot.name) {
+            true => field_of(slot).and_then(&nulls_in) == Some(0),
+            false => {
+                !rows.context.task.resource.contract.discards()
+                    && !rows.tables[table].demands.iter().any(|(own, _)| own.name == slot.name)
+            }
+        };
+        let is_met = |(slot, demand): &(Slot, Demand)| {
+            let field = field_of(slot);
             let data_type = field.and_then(|index| self.fields[index].data_type.as_ref());
             match demand {
                 Demand::Key | Demand::NotNull => field.and_then(&nulls_in) == Some(0),
@@ -206,7 +220,7 @@ impl ArrowWalker {
         };
         let TableRows { links, demands, .. } = &rows.tables[table];
         *links == Links::default()
-            && rows.whereabouts.folders.is_empty()
+            && rows.whereabouts.folders.iter().all(can_fill)
             && rows.gate.is_none()
             && demands.iter().all(is_met)
     }

@@ -5,7 +5,7 @@ use percent_encoding::percent_decode_str;
 use super::rows::{Row, Rows, Slot};
 use crate::error::Result;
 use crate::format::{Chunk, Lines};
-use crate::schema::{ColumnId, ColumnType, Stored, Value};
+use crate::schema::{ColumnId, ColumnType, Stored, TableId, Value};
 
 #[derive(Default)]
 pub struct Whereabouts {
@@ -58,7 +58,30 @@ impl Rows<'_> {
     #[inline(never)]
     pub(super) fn put_folders(&mut self, row: &mut Row) -> Result<()> {
         let mut folders = std::mem::take(&mut self.whereabouts.folders);
-        let put = folders.iter_mut().try_for_each(|(slot, value)| {
+        let put = self.put_each(row, &mut folders);
+        self.whereabouts.folders = folders;
+        put
+    }
+
+    /// For rows that were taken as whole columns, of which some may have a folder's name.
+    pub(super) fn fill_folders(
+        &mut self,
+        table: TableId,
+        rows: usize,
+        is_taken: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        let mut folders = self.whereabouts.folders.clone();
+        folders.retain(|(slot, _)| !is_taken(&slot.name));
+        let mut row = self.open(table, 0, None);
+        for index in 0..if folders.is_empty() { 0 } else { rows } {
+            row.index = index;
+            self.put_each(&mut row, &mut folders)?;
+        }
+        Ok(())
+    }
+
+    fn put_each(&mut self, row: &mut Row, folders: &mut [(Slot, String)]) -> Result<()> {
+        folders.iter_mut().try_for_each(|(slot, value)| {
             let is_filled = self.find(row.table, slot) && row.index < self.cells[slot.id].free_row;
             let data_type =
                 self.type_of(slot).or_else(|| self.family.lesson(row.table, &slot.name));
@@ -69,9 +92,7 @@ impl Rows<'_> {
                 _ => value,
             };
             self.put(row, slot, Value::Cell(value))
-        });
-        self.whereabouts.folders = folders;
-        put
+        })
     }
 }
 

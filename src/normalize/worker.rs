@@ -287,8 +287,14 @@ impl<'t, 'a> Worker<'t, 'a> {
         if self.turns.is_sound() && self.prepare_writer(table, group.rows())? {
             let file = group.open()?;
             let chunk = |field| Source::Chunk(&file, group.metadata().column(field));
-            self.writers[table]
-                .splice(group.rows(), |column| Ok(sources[column].map_or(Source::Nulls, chunk)))?;
+            let columns = &self.rows.family.tables()[table].columns;
+            self.writers[table].splice(group.rows(), |column| {
+                Ok(match (sources[column], &self.rows.cells[columns[column]]) {
+                    (Some(field), _) => chunk(field),
+                    (None, cells) if cells.values() == 0 => Source::Nulls,
+                    (None, cells) => Source::Array(cells.to_array(group.rows())?),
+                })
+            })?;
         }
         Ok(())
     }

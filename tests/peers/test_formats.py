@@ -205,3 +205,13 @@ def test_zoneless_and_nanosecond_timestamps_become_what_fabric_reads(project):
     assert table.protocol().reader_features is None
     assert pq.read_schema(table.file_uris()[0]).field("at").type == pa.timestamp("us", "UTC")
     assert [row["at__v_text"] for row in project.rows()] == [None, "1970-01-01T00:00:00.000001500Z"]
+
+
+@pytest.mark.parametrize("size", [3, 60_000])
+def test_a_partitioned_dataset_gets_its_columns_back(project, size):
+    months = ["01", "10", "xx"]
+    table = pa.table({"id": range(3 * size), "month": months * size})
+    pq.write_to_dataset(table, project.root / "landing", ["month"], min_rows_per_group=size)
+    project.source = 'type = "filesystem"\nurl = "landing"'
+    project.run("glob = '**'")
+    assert project.rows() == table.to_pylist()
