@@ -9,7 +9,7 @@ fn a_bad_file_is_named_with_its_line_and_loads_once_it_is_mended() {
         "{{{}\"z\":1}}\n",
         (0..2000).map(|key| format!("\"k{key}\":1,")).collect::<String>()
     );
-    let faults: [(&str, &[u8], &[&str]); 12] = [
+    let faults: [(&str, &[u8], &[&str]); 13] = [
         ("b.jsonl", b"{\"id\": 2}\n\n{\"id\": }\n", &["b.jsonl, line 3", "malformed JSON"]),
         ("b.jsonl", b"{\"id\": 2} x\n", &["b.jsonl, line 1", "malformed JSON"]),
         ("b.jsonl", b"{\"id\": 2}\n{\"id\": \"\xff\"}\n", &["line 2", "not UTF-8", "encoding"]),
@@ -17,6 +17,7 @@ fn a_bad_file_is_named_with_its_line_and_loads_once_it_is_mended() {
         ("b.jsonl", wide.as_bytes(), &["line 1", "1024 columns"]),
         ("b.json", b"[\n{\"id\": 2},\n{\"id\": 3", &["b.json, line 3", "ends in the middle"]),
         ("b.json", b"[{\"id\": 2}\n{\"id\": 3}]", &["b.json, line 2", "expected `,`"]),
+        ("b.json", b"{\"id\": 2}\nxnull\n", &["b.json, line 2", "malformed JSON"]),
         ("b.csv", b"id,name\n2,a\n3,b,c\n", &["b.csv, line 3", "more cells"]),
         ("b.csv", b"id,name\n2,a\n3\n", &["b.csv, line 3", "fewer cells"]),
         ("b.csv", b"id,name\n2,\"a\n3,b\n", &["b.csv, line 2", "never closed"]),

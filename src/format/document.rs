@@ -90,11 +90,10 @@ impl Document {
             }
             (Expect::Selected, _) => {
                 self.record()?;
-                if self.window.text[..self.at].ends_with(b"null") {
-                    self.records.pop();
-                    if !self.allows_null {
-                        return Err(Error::input("the document has null in place of its records, which would empty the table").with_hint("a document without records holds []"));
-                    }
+                if self.records.pop_if(|last| self.window.text[last.clone()] == *b"null").is_some()
+                    && !self.allows_null
+                {
+                    return Err(Error::input("the document has null in place of its records, which would empty the table").with_hint("a document without records holds []"));
                 }
                 self.after_value();
             }
