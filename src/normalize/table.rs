@@ -33,14 +33,28 @@ impl TableWalker {
         file: &Input,
     ) -> Result<(), Fault> {
         let source = self.enter(rows, file, &layout.header)?;
-        let mut splitter = Splitter::new(text, layout.dialect);
+        match layout.dialect.quotes_all {
+            true => self.csv_rows::<true>(rows, text, layout, source),
+            false => self.csv_rows::<false>(rows, text, layout, source),
+        }
+    }
+
+    #[inline(never)]
+    fn csv_rows<const QUOTED: bool>(
+        &mut self,
+        rows: &mut Rows,
+        text: &str,
+        layout: &Layout,
+        source: Source,
+    ) -> Result<(), Fault> {
+        let (mut splitter, columns) =
+            (Splitter::new(text, layout.dialect), &mut self.columns[..layout.header.names.len()]);
+        let nulls = &source.study.resource.reading.null_values[..];
+        let takes_numbers = nulls.is_empty() && splitter.can_take_numbers();
         while layout.has_row(&mut splitter) {
             let at = splitter.at;
-            match layout.dialect.quotes_all {
-                true => self.csv_row::<true>(rows, &mut splitter, source),
-                false => self.csv_row::<false>(rows, &mut splitter, source),
-            }
-            .map_err(|error| Fault { at, error })?;
+            csv_row::<QUOTED>(rows, &mut splitter, columns, (takes_numbers, nulls), &source)
+                .map_err(|error| Fault { at, error })?;
             rows.end_record(at, || {
                 let line = &text.as_bytes()[at..splitter.at.min(text.len())];
                 as_json(&layout.header, first_row(line, layout.dialect))
@@ -99,64 +113,6 @@ impl TableWalker {
         Ok(())
     }
 
-    #[inline(always)]
-    fn csv_row<const QUOTED: bool>(
-        &mut self,
-        rows: &mut Rows,
-        splitter: &mut Splitter,
-        source: Source,
-    ) -> Result<()> {
-        let (start, nulls) = (splitter.at, &source.study.resource.reading.null_values[..]);
-        let mut is_empty = true;
-        let mut ends_row = false;
-        // A row of empty cells is what a spreadsheet makes of a blank line.
-        if splitter.starts_empty() {
-            while is_empty && !ends_row {
-                let cell = splitter.cell()?;
-                (is_empty, ends_row) = (cell.0.is_none(), cell.1);
-            }
-            if is_empty {
-                return Ok(());
-            }
-            (splitter.at, ends_row) = (start, false);
-        }
-        let mut row = rows.open_root(start)?;
-        let width = source.header.names.len();
-        let (columns, mut count) = (&mut self.columns[..width], 0);
-        while !ends_row {
-            if let (Some(Some(column)), Some(row), []) = (columns.get(count), &row, nulls)
-                && matches!(
-                    rows.type_of(&column.slot),
-                    Some(ColumnType::Bigint | ColumnType::Double)
-                )
-                && splitter.take_number::<QUOTED>(|number, digits| match number {
-                    Number::Int(int) => rows.put_plainly(row, &column.slot, Value::Int(int)),
-                    Number::Double(double) => {
-                        column.is_plain(digits)
-                            && rows.put_plainly(row, &column.slot, Value::Double(double, ""))
-                    }
-                })
-            {
-                count += 1;
-                continue;
-            }
-            let cell;
-            (cell, ends_row) = splitter.cell()?;
-            match (cell, columns.get_mut(count), &mut row) {
-                (Some(cell), Some(Some(column)), Some(row)) => {
-                    column.put(rows, row, cell, nulls, source)?
-                }
-                (Some(_), None, _) => return Err(ragged("more", width)),
-                _ => {}
-            }
-            count += 1;
-        }
-        if count < source.header.width {
-            return Err(ragged("fewer", source.header.width));
-        }
-        row.map_or(Ok(()), |row| rows.close(row))
-    }
-
     fn sheet_row(
         &mut self,
         rows: &mut Rows,
@@ -170,7 +126,7 @@ impl TableWalker {
             self.widen(index + 1, source)?;
             let Some(column) = &mut self.columns[*index] else { continue };
             match cell {
-                Cell::Text(text) => column.put(rows, &mut row, text, nulls, source)?,
+                Cell::Text(text) => column.put(rows, &mut row, text, (true, nulls), &source)?,
                 _ if !nulls.is_empty() && nulls.contains(&cell.text()) => {}
                 // It is no value of the column, and must not decide the column's type.
                 Cell::Error(error) => {
@@ -187,10 +143,72 @@ impl TableWalker {
     }
 }
 
+#[inline(always)]
+fn csv_row<const QUOTED: bool>(
+    rows: &mut Rows,
+    splitter: &mut Splitter,
+    columns: &mut [Option<Column>],
+    (takes_numbers, nulls): (bool, &[String]),
+    source: &Source,
+) -> Result<()> {
+    let start = splitter.at;
+    // A row of empty cells is what a spreadsheet makes of a blank line.
+    if splitter.starts_empty() && splitter.skips_empty_row()? {
+        return Ok(());
+    }
+    let Some(mut row) = rows.open_root(start)? else { return splitter.rest_of_row().map(drop) };
+    let (width, mut columns) = (columns.len(), columns.iter_mut());
+    loop {
+        let (cell, ends_row);
+        match columns.next() {
+            Some(Some(column)) => {
+                let is_number = matches!(
+                    rows.type_of(&column.slot),
+                    Some(ColumnType::Bigint | ColumnType::Double)
+                );
+                if is_number && takes_numbers && column.take_number::<QUOTED>(rows, &row, splitter)
+                {
+                    continue;
+                }
+                (cell, ends_row) = splitter.cell()?;
+                cell.map_or(Ok(()), |cell| {
+                    column.put(rows, &mut row, cell, (is_number, nulls), source)
+                })?;
+            }
+            Some(None) => ends_row = splitter.cell()?.1,
+            None if splitter.rest_of_row()? => return Err(ragged("more", width)),
+            None => break,
+        }
+        if ends_row {
+            break;
+        }
+    }
+    if width - columns.len() < source.header.width {
+        return Err(ragged("fewer", source.header.width));
+    }
+    rows.close(row)
+}
+
 impl Column {
     #[inline(always)]
     fn is_plain(&self, cell: &[u8]) -> bool {
-        self.speller.takes_points || !may_be_grouped(cell)
+        !may_be_grouped(cell) || self.speller.takes_points
+    }
+
+    #[inline(always)]
+    fn take_number<const QUOTED: bool>(
+        &self,
+        rows: &mut Rows,
+        row: &Row,
+        splitter: &mut Splitter,
+    ) -> bool {
+        splitter.take_number::<QUOTED>(self.speller.bare_mark(), |number, digits| match number {
+            Number::Int(int) => rows.put_plainly(row, &self.slot, Value::Int(int)),
+            Number::Double(double) => {
+                self.is_plain(digits)
+                    && rows.put_plainly(row, &self.slot, Value::Double(double, ""))
+            }
+        })
     }
 
     #[inline(always)]
@@ -199,13 +217,13 @@ impl Column {
         rows: &mut Rows,
         row: &mut Row,
         cell: &str,
-        nulls: &[String],
-        source: Source,
+        (may_be_number, nulls): (bool, &[String]),
+        source: &Source,
     ) -> Result<()> {
         let is_done = nulls.iter().any(|word| word == cell.trim())
-            || self.is_plain(cell.as_bytes())
+            || (!may_be_number || self.is_plain(cell.as_bytes()))
                 && rows.put_plainly(row, &self.slot, Value::Cell(cell));
-        if is_done { Ok(()) } else { self.respell(rows, row, cell, source) }
+        if is_done { Ok(()) } else { self.respell(rows, row, cell, *source) }
     }
 
     /// A column of text gets every cell as it is written, and so does a variant of text.

@@ -34,6 +34,12 @@ pub fn parse(text: &str, bare_point: bool) -> Option<Number> {
 /// Reads the number at the start of `bytes`, and says how long it is.
 #[inline(always)]
 pub fn parse_start(bytes: &[u8], bare_point: bool) -> Option<(Number, usize)> {
+    parse_start_with(b'.', bytes, bare_point)
+}
+
+/// With another `mark` than the point, a long number is read only up to that mark.
+#[inline(always)]
+pub fn parse_start_with(mark: u8, bytes: &[u8], bare_point: bool) -> Option<(Number, usize)> {
     let negative = *bytes.first()? == b'-';
     let start = usize::from(negative);
     let mut magnitude = 0;
@@ -43,7 +49,7 @@ pub fn parse_start(bytes: &[u8], bare_point: bool) -> Option<(Number, usize)> {
         return None;
     }
     let mut end = point;
-    if bytes.get(point) == Some(&b'.') && (whole_digits > 0 || bare_point) {
+    if bytes.get(point) == Some(&mark) && (whole_digits > 0 || bare_point) {
         end = read_digits(bytes, point + 1, &mut magnitude);
         if end == point + 1 {
             return None;

@@ -75,19 +75,52 @@ impl<'a> Splitter<'a> {
         }
     }
 
+    /// Moves past the row if all its cells are empty.
+    pub fn skips_empty_row(&mut self) -> Result<bool> {
+        let start = self.at;
+        loop {
+            match self.cell()? {
+                (None, false) => {}
+                (None, true) => return Ok(true),
+                (Some(_), _) => break,
+            }
+        }
+        self.at = start;
+        Ok(false)
+    }
+
+    /// Moves past the rest of the row, and says whether it held anything.
+    pub fn rest_of_row(&mut self) -> Result<bool> {
+        let (mut is_filled, mut ends_row) = (false, false);
+        while !ends_row {
+            let cell = self.cell()?;
+            (is_filled, ends_row) = (is_filled || cell.0.is_some(), cell.1);
+        }
+        Ok(is_filled)
+    }
+
+    /// Not if the separator could be part of a number.
+    pub fn can_take_numbers(&self) -> bool {
+        matches!(self.delimiter, b',' | b';' | b'\t' | b'|')
+    }
+
     /// Moves past the next cell if it is a number that `take` accepts, and more cells follow.
     /// Reading the digits finds the cell's end, which saves looking for it first.
     #[inline(always)]
     pub fn take_number<const QUOTED: bool>(
         &mut self,
+        mark: u8,
         take: impl FnOnce(Number, &[u8]) -> bool,
     ) -> bool {
         let start = self.at + usize::from(QUOTED);
-        let rest = self.text.as_bytes().get(start..).filter(|_| {
-            matches!(self.delimiter, b',' | b';' | b'\t' | b'|')
-                && (!QUOTED || self.text.as_bytes()[self.at] == b'"')
-        });
-        let Some((number, length)) = rest.and_then(|rest| number::parse_start(rest, true)) else {
+        let rest = self
+            .text
+            .as_bytes()
+            .get(start..)
+            .filter(|_| !QUOTED || self.text.as_bytes()[self.at] == b'"');
+        let Some((number, length)) =
+            rest.and_then(|rest| number::parse_start_with(mark, rest, true))
+        else {
             return false;
         };
         let (digits, after) = self.text.as_bytes()[start..].split_at(length);

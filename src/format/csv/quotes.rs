@@ -136,7 +136,7 @@ pub fn never_closed() -> Error {
 pub fn end_of_last_row(text: &[u8], dialect: Dialect) -> Option<usize> {
     let Dialect { delimiter, is_spaced, quoting, .. } = dialect;
     let end = memchr::memrchr2(b'\n', b'\r', text)?;
-    if quoting == Quoting::None {
+    if quoting == Quoting::None || memchr::memchr(b'"', text).is_none() {
         return Some(end + 1);
     }
     let text = &text[..end];

@@ -215,6 +215,22 @@ impl<'a> Cursor<'a> {
     }
 }
 
+/// The common case, such as `31.01.2024 08:15`, which needs only its date turned round.
+#[inline]
+pub fn reorder(cell: &str, order: DateOrder, plain: &mut String) -> Option<()> {
+    let [_, _, joint @ (b'.' | b'/'), _, _, next, _, _, _, _, time @ ..] = cell.as_bytes() else {
+        return None;
+    };
+    if joint != next || !matches!(time, [] | [b' ', _, _, b':', .., b'0'..=b'9']) {
+        return None;
+    }
+    let (first, second) = (cell.get(..2)?, cell.get(3..5)?);
+    let (month, day) = if order == DayFirst { (second, first) } else { (first, second) };
+    plain.clear();
+    plain.extend([cell.get(6..10)?, "-", month, "-", day, cell.get(10..)?]);
+    Some(())
+}
+
 /// By hand, since the formatting machinery would take longer than all the rest.
 fn write_date(date: NaiveDate, plain: &mut String) {
     plain.clear();

@@ -48,6 +48,8 @@ pub struct Speller {
     other: String,
     /// It is settled that `1.200` is not thousands.
     pub takes_points: bool,
+    /// It is settled that a comma is decimal, and none separates cells.
+    takes_commas: bool,
     /// With whether that is only assumed.
     mark: Option<(Seen<DecimalMark>, bool)>,
     order: Option<Seen<DateOrder>>,
@@ -60,12 +62,19 @@ impl Speller {
         Self { index, ..Self::default() }
     }
 
+    /// What starts the fraction in a cell without quotes.
+    #[inline(always)]
+    pub fn bare_mark(&self) -> u8 {
+        if self.takes_commas { b',' } else { b'.' }
+    }
+
     /// Respells a cell in the way that this column has settled on. The result may be no value at all.
     #[inline]
     pub fn read_as_before(&mut self, cell: &str) -> Option<&str> {
         match (self.mark, self.order) {
             (Some((Seen::Only(Comma), _)), _) => numbers::swap_comma(cell, &mut self.plain),
-            (_, Some(Seen::Only(order))) => Moment::read(cell)?.write(order, &mut self.plain),
+            (_, Some(Seen::Only(order))) => dates::reorder(cell, order, &mut self.plain)
+                .or_else(|| Moment::read(cell)?.write(order, &mut self.plain)),
             _ => None,
         }
         .map(|()| self.plain.as_str())
@@ -177,6 +186,7 @@ impl Speller {
         let has_lists = source.header.delimiter == Some(b',');
         let is_sure = !is_assumed || has_lists || !cell.contains(',');
         self.takes_points = mark == Seen::Only(Point);
+        self.takes_commas = mark == Seen::Only(Comma) && !has_lists;
         let problem = match (mark, by_point.is_some(), by_comma.is_some()) {
             (Seen::Only(Point), true, _) if is_sure => return Ok(true),
             (Seen::Only(Comma), true, true) if is_assumed && !cell.contains(',') => {

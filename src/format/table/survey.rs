@@ -38,6 +38,8 @@ pub struct Traits {
     pub mark: Seen<DecimalMark>,
     pub order: Seen<DateOrder>,
     spread: Spread,
+    /// How the last date began. The next is often the same day.
+    last_date: Option<[u8; 10]>,
     pub values: u64,
     pub texts: u64,
     /// Some number is one thing with a decimal point and another with a comma.
@@ -218,6 +220,11 @@ impl Survey {
     fn see(&mut self, column: usize, cell: &str, [by_point, by_comma]: &mut [String; 2]) {
         let (has_lists, has_dotted) = (self.separator == ",", self.separator != ";");
         let traits = self.traits(column);
+        let start = cell.as_bytes().first_chunk().copied();
+        if start.is_some() && start == traits.last_date {
+            traits.values += 1;
+            return;
+        }
         let plain_sort = Sort::of_plain(cell);
         if plain_sort.is_some_and(|sort| sort != Sort::Number || !cell.contains('.')) {
             traits.values += 1;
@@ -226,6 +233,7 @@ impl Survey {
         }
         if let Some(moment) = Moment::read(cell) {
             traits.values += 1;
+            traits.last_date = start;
             traits.has_local_date |= moment.joint.is_some();
             let order = moment.order().or_else(|| traits.spread.add(&moment));
             traits.order.add(order.map_or(Seen::Nothing, Seen::Only));
