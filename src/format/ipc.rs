@@ -10,8 +10,8 @@ use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
 use arrow_avro::reader::ReaderBuilder;
 
-use super::{BATCH_ROWS, Batches, damaged, in_slices};
-use crate::error::{Result, guarded};
+use super::{BATCH_ROWS, Batches, damaged, decoded, in_slices};
+use crate::error::Result;
 
 const SYNC_BYTES: usize = 16;
 const FILE_MAGIC: &[u8] = b"ARROW1";
@@ -55,12 +55,9 @@ fn batches<R>(kind: &'static str, open: impl FnOnce() -> Result<R, ArrowError>) 
 where
     R: Iterator<Item = Result<RecordBatch, ArrowError>> + Send + 'static,
 {
-    let mut reader = decoded(kind, open)?;
-    let next = move || decoded(kind, || reader.next().transpose()).transpose();
+    let blame = move |cause: String| damaged(kind, cause);
+    let fault = move |error: ArrowError| damaged(kind, error);
+    let mut reader = decoded(blame, || open().map_err(fault))?;
+    let next = move || decoded(blame, || reader.next().transpose().map_err(fault)).transpose();
     Ok(Box::new(in_slices(std::iter::from_fn(next))))
-}
-
-/// A decoder's panic means damaged input.
-fn decoded<T>(kind: &str, decode: impl FnOnce() -> Result<T, ArrowError>) -> Result<T> {
-    guarded(|| Ok(decode()?)).map_err(|error| damaged(kind, &error.cause))
 }

@@ -28,11 +28,19 @@ pub use input::{Body, Input};
 pub use reader::Chunks;
 pub use study::{Detected, Habits, Study};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, guarded};
 use crate::job::Resource;
 use window::Window;
 
 const MEND: &str = "mend the file or take it away, then run again";
+
+/// A decoder's panic means damaged input, which `blame` puts into words.
+pub fn decoded<T>(
+    blame: impl FnOnce(String) -> Error,
+    decode: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    guarded(|| Ok(decode())).unwrap_or_else(|panic| Err(blame(panic.cause.clone())))
+}
 
 fn damaged(kind: &str, cause: impl std::fmt::Display) -> Error {
     Error::input(format!("not a readable {kind} file: {cause}")).with_hint(MEND)

@@ -18,7 +18,7 @@ use super::turns::{Turns, Verdict};
 use super::{Context, LeftOut};
 use crate::error::{Error, Result, guarded};
 use crate::format::parquet::{RowGroup, damaged};
-use crate::format::{Chunk, Fault, Records, as_decoded};
+use crate::format::{Chunk, Fault, Records, as_decoded, decoded};
 use crate::package::{DataFile, Layout, Source, TableWriter};
 use crate::schema::{Family, TableId};
 
@@ -147,18 +147,18 @@ impl<'t, 'a> Worker<'t, 'a> {
             return Ok(());
         };
         if let Some((table, sources)) = plan {
-            return match decoded(|| group.verify()) {
+            return match decoded(damaged, || group.verify()) {
                 Ok(()) => self.copy(table, &sources, group),
                 Err(error) => self.fail_in_turn(blame(error)),
             };
         }
-        let mut batches = match decoded(|| group.batches()) {
+        let mut batches = match decoded(damaged, || group.batches()) {
             Ok(batches) => batches,
             Err(error) => return self.fail_in_turn(blame(error)),
         };
         let mut done = 0;
         loop {
-            let batch = decoded(|| match batches.next() {
+            let batch = decoded(damaged, || match batches.next() {
                 None => group.expect_rows(done).map(|()| None),
                 batch => batch.transpose(),
             });
@@ -318,9 +318,4 @@ impl<'t, 'a> Worker<'t, 'a> {
         self.writers[table].set_columns(family.columns_of(table))?;
         Ok(true)
     }
-}
-
-/// A decoder's panic means damaged input.
-fn decoded<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
-    guarded(|| Ok(decode())).unwrap_or_else(|panic| Err(damaged(&panic.cause)))
 }

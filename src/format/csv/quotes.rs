@@ -120,7 +120,7 @@ pub fn escapes_by_backslash(text: &str, dialect: Dialect) -> bool {
         let is_start =
             open == 0 || [dialect.delimiter, b'\r', b'\n', b' '].contains(&text[open - 1]);
         let is_bare = |at: usize| text[at] == b'"' && text[at - 1] != b'\\';
-        if !is_start || inside.start == open || inside.clone().any(is_bare) {
+        if !is_start || inside.clone().any(is_bare) {
             return false;
         }
         (at, has_any) = (end, has_any || has_backslashes(&text[inside]));

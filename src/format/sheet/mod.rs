@@ -9,8 +9,8 @@ use std::sync::mpsc::Receiver;
 pub use cell::{Cell, Row};
 
 use super::table::{Header, Sample, SampleRow, check_last_rows};
-use super::{Input, Outlet, Study, batches};
-use crate::error::{At, Result, guarded};
+use super::{Input, Outlet, Study, batches, decoded};
+use crate::error::{At, Result};
 use crate::job::{MAX_SKIPPED_ROWS, Reading, Resource};
 use workbook::{choose, damaged, each_row, open};
 
@@ -55,9 +55,7 @@ impl Reader {
             reading.sheets = vec![only.to_owned()];
         }
         let messages = batches::spawn(move |outlet| {
-            let sent =
-                guarded(|| Ok(send_sheets(&file, &reading, chunk_bytes / CELL_BYTES, outlet)));
-            sent.map_err(|panic| damaged(&panic.cause))?
+            decoded(damaged, || send_sheets(&file, &reading, chunk_bytes / CELL_BYTES, outlet))
         })?;
         Ok(Self { messages, sheet: String::new(), header: None })
     }

@@ -298,7 +298,7 @@ pub fn filled(row: &[String]) -> usize {
     row.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
 }
 
-pub fn unnamed(index: usize) -> String {
+fn unnamed(index: usize) -> String {
     format!("column_{}", index + 1)
 }
 
