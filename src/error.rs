@@ -74,6 +74,12 @@ impl Error {
         Self::new(Kind::System, cause)
     }
 
+    #[cfg(not(feature = "sql"))]
+    pub fn without_sql() -> Self {
+        Self::usage("this freshet was built without the feature `sql`")
+            .with_hint("build it with the default features")
+    }
+
     /// Puts a place, such as a file and line, in front of the cause.
     pub fn at(mut self, place: impl Display) -> Self {
         self.0.cause = format!("{place}: {}", self.0.cause);

@@ -14,6 +14,8 @@ pub mod normalize;
 pub mod package;
 mod parallel;
 pub mod progress;
+#[cfg_attr(not(feature = "sql"), path = "query/absent.rs")]
+pub mod query;
 pub mod run;
 pub mod schema;
 pub mod source;

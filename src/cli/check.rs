@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::{inspect, text};
 use crate::destination::{self, Destination, Workshop};
 use crate::error::{At, Error, Result};
-use crate::job::{Job, Project, Resource, SqlRefresh};
+use crate::job::{Job, Place, Project, Resource, SqlRefresh};
 use crate::normalize::Tuning;
 use crate::run::stored_family;
 use crate::schema::ColumnType;
@@ -105,7 +105,8 @@ impl Checked {
                 "some readers, such as Fabric's Python notebooks, cannot read deletion vectors",
             ),
         ];
-        let foreseen = foreseen.into_iter().filter(|(is_so, _)| *is_so);
+        let is_delta = matches!(job.destination.place, Place::Delta(_));
+        let foreseen = foreseen.into_iter().filter(|(is_so, _)| *is_so && is_delta);
         self.warnings.extend(foreseen.map(|(_, warning)| format!("{}: {warning}", resource.table)));
         Ok(())
     }

@@ -39,7 +39,7 @@ pub fn status(project: &Project, job: Option<String>, json: bool) -> Result<()> 
         let job = project.job(&name)?;
         let (mut last_package, mut failed, mut runs) = (None, Vec::new(), Vec::new());
         if let Some(state) = &state {
-            let pipeline = state.pipeline(&job.name, &job.destination.dataset_location().url())?;
+            let pipeline = state.pipeline(&job.name, &job.destination.dataset_url())?;
             (last_package, failed) = (pipeline.last_sealed()?, pipeline.failures()?);
             runs = state.recent_runs(&job.name, run_count)?;
         }

@@ -168,6 +168,7 @@ pub fn files(project: &Project, arguments: Arguments, json: bool) -> Result<()> 
     let resource = Resource::new(&table, keys)?;
     let destination =
         project.destination(&arguments.to, arguments.dataset, arguments.credentials.as_deref())?;
+    destination.check_resource(&resource)?;
     let spool = is_piped.then(|| spool_input(&project.state)).transpose()?;
     let source = spool
         .as_ref()

@@ -7,6 +7,8 @@ mod inspect;
 mod lineage;
 mod load;
 mod maintain;
+#[cfg(feature = "sql")]
+mod query;
 mod receipt;
 mod recovery;
 mod run;
@@ -43,6 +45,9 @@ enum Command {
     Run(run::Arguments),
     /// Load files without a job file
     Load(Box<load::Arguments>),
+    /// Run SQL over the project's tables
+    #[cfg(feature = "sql")]
+    Query(query::Arguments),
     /// Run jobs when their triggers fire
     Daemon(daemon::Address),
     /// Ask a running daemon whether it is well
@@ -111,6 +116,8 @@ fn execute(Arguments { project, state, json, command }: Arguments) -> Result<()>
     match command {
         Command::Run(arguments) => run::job(&open()?, arguments, json),
         Command::Load(arguments) => load::files(&open()?, *arguments, json),
+        #[cfg(feature = "sql")]
+        Command::Query(arguments) => query::run(&open()?, arguments, json),
         Command::Packages(command) => recovery::packages(&open()?, command, json),
         Command::State(command) => recovery::state(&open()?, command, json),
         Command::Daemon(address) => daemon::serve(open()?, address, json),

@@ -46,8 +46,10 @@ pub fn receipt(report: &Report) -> String {
         lines.push(format!("cursor {}.{}: {from} → {}", resource.name, cursor.column, cursor.to));
     }
     for resource in &report.resources {
-        let LeftOut { discarded_rows, discarded_values, skipped_by_cursor } = resource.left_out;
+        let LeftOut { discarded_rows, discarded_values, skipped_by_cursor, filtered } =
+            resource.left_out;
         let counts = [
+            (filtered, "record", "left out by the filter"),
             (skipped_by_cursor, "record", "skipped by the cursor"),
             (discarded_rows, "row", "discarded into _freshet_rejects"),
             (discarded_values, "value", "discarded into _freshet_rejects"),

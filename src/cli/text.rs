@@ -29,18 +29,27 @@ pub fn show<T: Serialize>(
 }
 
 /// File names come from outside, and could otherwise steer the terminal.
-fn harmless(text: impl Display) -> String {
+pub fn harmless(text: impl Display) -> String {
     text.to_string()
         .replace(|letter: char| letter.is_control() && !matches!(letter, '\n' | '\t'), "\u{fffd}")
 }
 
 /// Columns two spaces apart. Those listed in `right` are aligned to the right.
 pub fn table(rows: &[Vec<String>], right: &[usize]) -> String {
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    table_within(&mut Vec::new(), rows, right)
+}
+
+/// For a table that is printed in parts. `widths` grow to fit.
+pub fn table_within(widths: &mut Vec<usize>, rows: &[Vec<String>], right: &[usize]) -> String {
+    for row in rows {
+        widths.resize(row.len(), 0);
+        widths
+            .iter_mut()
+            .zip(row)
+            .for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+    }
     let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
+        let cells = row.iter().zip(&*widths).enumerate().map(|(column, (cell, &width))| {
             let padding = " ".repeat(width - cell.chars().count());
             if right.contains(&column) { padding + cell } else { format!("{cell}{padding}") }
         });

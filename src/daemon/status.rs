@@ -74,7 +74,7 @@ impl Entry {
         let is_troubled = |package: &&Unfinished| {
             package.job == job.name
                 && (package.failed_table.is_some() || self.running.is_none() || failures > 0)
-                && package.dataset_url == job.destination.dataset_location().url()
+                && package.dataset_url == job.destination.dataset_url()
         };
         let packages: Vec<_> = unfinished.iter().filter(is_troubled).cloned().collect();
         let retry = self.wish.filter(|wish| wish.cause == Cause::Retry);

@@ -1,25 +1,35 @@
 //! Destinations take sealed packages. They also keep the seals, and so decide what is loaded.
 
+mod contents;
 mod delta;
 mod dlt;
+mod files;
+mod pauses;
 mod publisher;
 mod recent;
 mod seals;
+mod warehouse;
 
 use std::path::{Path, PathBuf};
 
 use arrow::array::ArrayRef;
+pub use contents::{
+    AsOf, Body, Condition, Contents, ParquetFiles, Reader, StoredFile, Wanted, schema_of,
+};
 pub use dlt::DltTable;
+use pauses::Pauses;
 pub use publisher::Publisher;
 pub use seals::Seals;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::job::{DestinationConfig, WriteDisposition, WriteRules};
+use crate::job::{DestinationConfig, Place, WriteDisposition, WriteRules};
 use crate::package::{DataFile, Package, ResourceLoad, TableLoad};
 use crate::parallel;
 use crate::schema::{Column, TableSchema};
+use crate::storage::Storage;
 
+/// The methods that have a body are for what only some destinations do.
 pub trait Destination {
     /// It never holds a secret.
     fn url(&self, table: &str) -> String;
@@ -28,20 +38,31 @@ pub trait Destination {
     fn check(&self) -> Result<()>;
 
     /// What Fabric would hide or cut in a table.
-    fn advice(&self, table: &str, workshop: &Workshop) -> Result<Vec<String>>;
+    fn advice(&self, _table: &str, _: &Workshop) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
 
     fn seals(&self) -> &Seals;
 
     /// Reads side by side what a run of the job is about to ask for, one thing after another.
-    fn look_ahead(&self, job: &str, last_seal: u64, tables: &[String]) -> Result<()>;
+    fn look_ahead(&self, _job: &str, _last_seal: u64, _tables: &[String]) -> Result<()> {
+        Ok(())
+    }
 
     /// Forgets what it has read, because someone else has been at work.
-    fn refresh(&self);
+    fn refresh(&self) {}
+
+    /// Gives up any lock, since the run will now be busy with its source.
+    fn release(&self) {}
 
     /// Whether dlt was here first, and so chose the names. The answer is recorded if `records`.
-    fn is_from_dlt(&self, records: bool) -> Result<bool>;
+    fn is_from_dlt(&self, _records: bool) -> Result<bool> {
+        Ok(false)
+    }
 
-    fn dlt_table(&self, name: &str) -> Result<Option<DltTable>>;
+    fn dlt_table(&self, _name: &str) -> Result<Option<DltTable>> {
+        Ok(None)
+    }
 
     /// The names that may be tables.
     fn table_names(&self) -> Result<Vec<String>>;
@@ -49,20 +70,47 @@ pub trait Destination {
     /// The table as it is now, seen from `job`.
     fn table(&self, name: &str, job: &str) -> Result<Option<StoredTable>>;
 
-    /// Refuses a new table in a folder that holds data, which vacuum would take for leftovers.
-    fn check_vacant(&self, table: &str) -> Result<()>;
+    /// None if there is no such table.
+    fn contents(&self, table: &str, as_of: Option<AsOf>) -> Result<Option<Contents>>;
+
+    /// Refuses a new table in a place that holds other data.
+    fn check_vacant(&self, _table: &str, _job: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// Claims the number of the package that is staged in `folder`, unless another package has it.
+    /// A destination with transactions loads the rows in the same step, and gives those commits.
+    fn seal(
+        &self,
+        package: &Package,
+        folder: &Path,
+        _: &Workshop,
+    ) -> Result<Option<Vec<(String, Commit)>>> {
+        self.reserve(package)?;
+        self.upload(&Vec::from_iter(package.tables()), folder)?;
+        crate::faults::failpoint("uploaded");
+        Ok(self.seals().claim(package)?.then(Vec::new))
+    }
 
     /// Prepares for the uploads of a package that is not sealed yet.
-    fn reserve(&self, package: &Package) -> Result<()>;
+    fn reserve(&self, _: &Package) -> Result<()> {
+        Ok(())
+    }
 
     /// Puts the files in `folder/<table>` in place, durably but unseen by readers. It may be called twice.
-    fn upload(&self, tables: &[&TableLoad], folder: &Path) -> Result<()>;
+    fn upload(&self, _: &[&TableLoad], _folder: &Path) -> Result<()> {
+        Ok(())
+    }
 
     /// A local path from which an uploaded file can be read, in `folder` if it takes a download.
-    fn fetch(&self, table: &str, file: &DataFile, folder: &Path) -> Result<PathBuf>;
+    fn fetch(&self, _table: &str, file: &DataFile, _folder: &Path) -> Result<PathBuf> {
+        Err(Error::system("the destination keeps no files").at(&file.name))
+    }
 
     /// Removes the uploads of a package that will never be sealed.
-    fn discard(&self, table: &TableLoad) -> Result<()>;
+    fn discard(&self, _: &TableLoad) -> Result<()> {
+        Ok(())
+    }
 
     /// Takes back a package's commit with another one, if it has made one and that is safe.
     /// It may be called twice.
@@ -73,27 +121,37 @@ pub trait Destination {
     fn holds(&self, package: &Package, table: &str) -> Result<bool>;
 
     /// Whether another writer has swapped rows of the table since the package was made.
-    fn is_overtaken(&self, package: &Package, table: &str) -> Result<bool>;
+    fn is_overtaken(&self, _: &Package, _table: &str) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Removes files that were written under a loaded package's number and never committed.
-    fn sweep(&self, package: &Package, table: &str) -> Result<()>;
+    fn sweep(&self, _: &Package, _table: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// The greatest value of a column, as text.
     fn greatest(&self, table: &str, column: &str, workshop: &Workshop) -> Result<Option<String>>;
 
-    /// An array for each of `wanted`, with the rows that have a column's greatest value.
+    /// For a table of dlt's: an array for each of `wanted`, with the rows that have a column's greatest value.
     fn rows_at_greatest(
         &self,
-        table: &str,
-        column: &str,
-        wanted: &[Column],
-        workshop: &Workshop,
-    ) -> Result<Vec<ArrayRef>>;
+        _table: &str,
+        _column: &str,
+        _wanted: &[Column],
+        _: &Workshop,
+    ) -> Result<Vec<ArrayRef>> {
+        Ok(Vec::new())
+    }
 
-    fn keep_up(&self, table: &str, upkeep: &Upkeep) -> Result<Upkept>;
+    fn keep_up(&self, table: &str, _: &Upkeep) -> Result<Upkept> {
+        Ok(Upkept { table: table.to_owned(), ..Upkept::default() })
+    }
 
     /// Only a Fabric lakehouse has one.
-    fn publisher(&self) -> Option<&Publisher>;
+    fn publisher(&self) -> Option<&Publisher> {
+        None
+    }
 
     /// Applies one resource of a sealed package to each of its tables, atomically and durably.
     /// A table that has the package already, from this host or another, is passed over.
@@ -105,6 +163,11 @@ pub trait Destination {
         workshop: &Workshop,
         on_commit: &mut dyn FnMut(&TableLoad, Commit) -> Result<()>,
     ) -> Result<Option<TableSchema>>;
+
+    /// Follows the package's last commit. It may be called twice.
+    fn complete(&self, _: &Package) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// What a destination may use while it works on stored rows.
@@ -186,6 +249,20 @@ pub struct StoredTable {
 }
 
 impl StoredTable {
+    /// One that has none of Delta's features.
+    fn plain(name: &str, columns: Vec<Column>, version: u64, last_package: Option<u64>) -> Self {
+        Self {
+            schema: TableSchema { name: name.to_owned(), columns, partition_by: Vec::new() },
+            version,
+            last_package,
+            obstacle: None,
+            is_append_only: false,
+            has_change_feed: false,
+            valid_to: None,
+            upkeep: None,
+        }
+    }
+
     pub fn check_writable(&self, rules: &WriteRules) -> Result<()> {
         let is_scd2 = rules.disposition == WriteDisposition::Scd2;
         let elsewhere = "load into another table or dataset";
@@ -234,5 +311,37 @@ pub struct Tally {
 }
 
 pub fn open(config: &DestinationConfig) -> Result<Box<dyn Destination>> {
-    Ok(Box::new(delta::Delta::open(config)?))
+    Ok(match &config.place {
+        Place::Delta(root) => Box::new(delta::Delta::open(root, config)?),
+        Place::Files(root, own) => {
+            Box::new(files::Files::open(&root.join(&config.dataset), own.clone())?)
+        }
+        Place::Warehouse(own) => {
+            Box::new(warehouse::Warehouse::open(own.clone(), &config.dataset)?)
+        }
+    })
+}
+
+/// Puts the files in `folder/<table>` into the folder that `target` gives for that table.
+fn upload(
+    tables: &[&TableLoad],
+    folder: &Path,
+    target: impl Fn(&str) -> Storage + Sync,
+) -> Result<()> {
+    let upload = |table: usize| {
+        let TableLoad { name, files, .. } = tables[table];
+        target(name).upload(
+            &Vec::from_iter(files.iter().map(|file| folder.join(name).join(&file.name))),
+            "",
+        )
+    };
+    parallel::map(target("").parallelism(), tables.len(), upload).map(drop)
+}
+
+fn check_format(found: Option<u64>, known: u32) -> Result<()> {
+    if found == Some(known.into()) {
+        return Ok(());
+    }
+    Err(Error::system("freshet's record here has a format that this version does not know")
+        .with_hint("upgrade freshet"))
 }

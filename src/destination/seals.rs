@@ -12,12 +12,62 @@ const FOLDER: &str = "_freshet";
 const FROM_DLT: &str = "_freshet/_from_dlt";
 
 pub struct Seals {
-    pub(super) storage: Storage,
+    store: Box<dyn SealStore>,
     /// Each is used once, and never where a stale answer could do harm.
     pub(super) ahead: Recent<Option<Bytes>>,
 }
 
-fn path(job: &str, number: u64) -> String {
+/// Keeps small files, each created once.
+pub(super) trait SealStore: Send + Sync {
+    fn get(&self, path: &str) -> Result<Option<Bytes>>;
+    fn has(&self, path: &str) -> Result<bool>;
+    fn put_if_absent(&self, path: &str, content: Bytes) -> Result<bool>;
+    fn delete(&self, path: &str) -> Result<()>;
+    /// The names of the files and folders in a folder.
+    fn list(&self, folder: &str) -> Result<Vec<String>>;
+    fn parallelism(&self) -> usize;
+}
+
+impl SealStore for Storage {
+    fn get(&self, path: &str) -> Result<Option<Bytes>> {
+        self.get(path)
+    }
+
+    fn has(&self, path: &str) -> Result<bool> {
+        Ok(self.head(path)?.is_some())
+    }
+
+    fn put_if_absent(&self, path: &str, content: Bytes) -> Result<bool> {
+        self.put_if_absent(path, content)
+    }
+
+    fn delete(&self, path: &str) -> Result<()> {
+        self.delete([path])
+    }
+
+    fn list(&self, folder: &str) -> Result<Vec<String>> {
+        self.list(folder)
+    }
+
+    fn parallelism(&self) -> usize {
+        self.parallelism()
+    }
+}
+
+/// The last of 1, 2, 3 and so on that is there, or 0. It is found by doubling and halving, since a
+/// listing grows with history.
+pub(super) fn last_in_row(is_there: impl Fn(u64) -> Result<bool>) -> Result<u64> {
+    let (mut number, mut step, mut is_growing) = (0, 1, true);
+    while step > 0 {
+        let is_there = is_there(number + step)?;
+        number += if is_there { step } else { 0 };
+        is_growing &= is_there;
+        step = if is_growing { step * 2 } else { step / 2 };
+    }
+    Ok(number)
+}
+
+pub(super) fn path(job: &str, number: u64) -> String {
     format!("{FOLDER}/{job}/{number}.json")
 }
 
@@ -29,6 +79,10 @@ fn parse(path: &str, json: Option<Bytes>) -> Result<Option<Package>> {
 }
 
 impl Seals {
+    pub(super) fn new(store: impl SealStore + 'static) -> Self {
+        Self { store: Box::new(store), ahead: Recent::default() }
+    }
+
     /// The files that a run reads first.
     pub(super) fn first_paths(job: &str, last: u64, tables: &[String]) -> Vec<String> {
         let roots = tables.iter().filter(|table| !table.contains("__"));
@@ -39,11 +93,11 @@ impl Seals {
     }
 
     fn recent(&self, path: &str) -> Result<Option<Bytes>> {
-        self.ahead.take(path).map_or_else(|| self.storage.get(path), Ok)
+        self.ahead.take(path).map_or_else(|| self.store.get(path), Ok)
     }
 
     pub fn read(&self, job: &str, number: u64) -> Result<Option<Package>> {
-        parse(&path(job, number), self.storage.get(&path(job, number))?)
+        parse(&path(job, number), self.store.get(&path(job, number))?)
     }
 
     /// As far as they follow on from each other, and as they were a moment ago.
@@ -52,22 +106,14 @@ impl Seals {
             let path = path(job, first + offset as u64);
             parse(&path, self.recent(&path)?)
         };
-        Ok(parallel::map(self.storage.parallelism(), count, read)?
+        Ok(parallel::map(self.store.parallelism(), count, read)?
             .into_iter()
             .map_while(|seal| seal)
             .collect())
     }
 
-    /// Found by doubling and halving, since a listing grows with the job's history.
     pub(super) fn newest(&self, job: &str) -> Result<Option<Package>> {
-        let (mut number, mut step, mut is_growing) = (0, 1, true);
-        while step > 0 {
-            let is_there = self.storage.head(&path(job, number + step))?.is_some();
-            number += if is_there { step } else { 0 };
-            is_growing &= is_there;
-            step = if is_growing { step * 2 } else { step / 2 };
-        }
-        self.read(job, number)
+        self.read(job, last_in_row(|number| self.store.has(&path(job, number)))?)
     }
 
     pub(super) fn is_marked_from_dlt(&self) -> Result<bool> {
@@ -75,9 +121,7 @@ impl Seals {
     }
 
     pub(super) fn mark_from_dlt(&self) -> Result<()> {
-        self.storage
-            .put_if_absent(FROM_DLT, Bytes::from_static(br#"{"format_version":1}"#))
-            .map(drop)
+        self.store.put_if_absent(FROM_DLT, Bytes::from_static(br#"{"format_version":1}"#)).map(drop)
     }
 
     /// Claims the package's number. False if another package has it. It may be called twice.
@@ -87,15 +131,19 @@ impl Seals {
             package.resources.iter().map(|resource| resource.ledger.files.len()).sum();
         let mut json = Vec::with_capacity(400 * files);
         serde_json::to_writer(&mut json, package)?;
-        Ok(self.storage.put_if_absent(&path(&package.job, package.number), json.into())?
-            || self.read(&package.job, package.number)?.is_some_and(|sealed| {
-                (&sealed.load_id, &sealed.purpose) == (&package.load_id, &package.purpose)
-            }))
+        Ok(self.store.put_if_absent(&path(&package.job, package.number), json.into())?
+            || self.has(package)?)
+    }
+
+    pub(super) fn has(&self, package: &Package) -> Result<bool> {
+        Ok(self.read(&package.job, package.number)?.is_some_and(|sealed| {
+            (&sealed.load_id, &sealed.purpose) == (&package.load_id, &package.purpose)
+        }))
     }
 
     pub fn jobs(&self) -> Result<Vec<String>> {
-        let mut names = self.storage.list(FOLDER)?;
-        names.retain(|name| name != "_from_dlt");
+        let mut names = self.store.list(FOLDER)?;
+        names.retain(|name| !matches!(name.as_str(), "_from_dlt" | "_tables" | "_staged"));
         Ok(names)
     }
 
@@ -119,17 +167,17 @@ impl Seals {
     pub fn take_ownership(&self, table: &str, job: &str, former: Option<&str>) -> Result<()> {
         match self.owner(table)? {
             Some(owner) if Some(owner.as_str()) == former => {
-                self.storage.delete([Self::owner_path(table)])?
+                self.store.delete(&Self::owner_path(table))?
             }
             Some(_) => return Ok(()),
             None => {}
         }
-        self.storage.put_if_absent(&Self::owner_path(table), job.to_owned().into()).map(drop)
+        self.store.put_if_absent(&Self::owner_path(table), job.to_owned().into()).map(drop)
     }
 
     /// Lists every seal of the job, so it is not for every run.
     pub fn highest(&self, job: &str) -> Result<u64> {
-        let names = self.storage.list(&format!("{FOLDER}/{job}"))?;
+        let names = self.store.list(&format!("{FOLDER}/{job}"))?;
         Ok(names
             .iter()
             .filter_map(|name| name.strip_suffix(".json")?.parse().ok())

@@ -36,6 +36,7 @@ pub enum Records {
 }
 
 /// An error at a byte or row, counted from the start of a chunk.
+#[derive(Clone)]
 pub struct Fault {
     pub at: usize,
     pub error: Error,

@@ -11,6 +11,7 @@ mod encoding;
 mod input;
 pub mod ipc;
 pub mod json;
+pub mod output;
 pub mod parquet;
 mod reader;
 pub mod sheet;

@@ -34,6 +34,25 @@ impl Choice {
         }
     }
 
+    /// The paths whose values go to a column, or to the one that it lies in.
+    fn paths_to<'a>(&'a self, column: &'a str) -> impl Iterator<Item = String> + 'a {
+        let renamed = self.rename.iter().filter(move |(_, to)| is_within(column, to));
+        let renamed = renamed.map(move |(from, to)| format!("{from}{}", &column[to.len()..]));
+        renamed.chain((!self.rename.contains_key(column)).then(|| column.to_owned()))
+    }
+
+    pub(super) fn leave_out(&mut self, column: &str) {
+        self.exclude.extend(Vec::from_iter(self.paths_to(column)));
+    }
+
+    /// Takes just these columns, even those that this choice leaves out.
+    pub(super) fn only(&self, columns: &[String]) -> Self {
+        // An empty list would take everything, and no path is a NUL.
+        let paths =
+            columns.iter().flat_map(|column| self.paths_to(column)).chain(["\0".to_owned()]);
+        Self { include: paths.collect(), exclude: Vec::new(), rename: self.rename.clone() }
+    }
+
     pub fn take(&self, path: &str) -> Take {
         let covers = |names: &[String]| names.iter().any(|name| is_within(path, name));
         if covers(&self.exclude) {

@@ -2,10 +2,13 @@
 
 mod choice;
 mod database;
+mod datasets;
+mod destination;
 mod glob;
 mod hint;
 mod incremental;
 mod intake;
+mod layout;
 mod place;
 mod project;
 mod reading;
@@ -16,19 +19,23 @@ mod secrets;
 mod settings;
 mod source;
 mod toml_file;
+mod transform;
 mod trigger;
 mod units;
+mod warehouse;
 mod write;
 
 use std::path::{Path, PathBuf};
 
 pub use choice::Take;
 pub use database::{DatabaseConfig, Engine, Tls};
+pub use datasets::{Datasets, Declared};
+pub use destination::{Codec, DestinationConfig, FileFormat, FilesConfig, Place, SqlRefresh};
 pub use glob::Glob;
 pub use hint::{Hint, HintKeys};
 pub use incremental::{Edge, Incremental, OnMissing, RowOrder};
 pub use intake::{AfterLoad, Intake};
-pub use place::{DestinationConfig, SqlRefresh};
+pub use layout::FileLayout;
 pub use project::Project;
 pub use reading::{
     DateOrder, DecimalMark, Format, HeaderKey, MAX_SKIPPED_ROWS, Quoting, Reading,
@@ -40,12 +47,15 @@ pub use secrets::Secrets;
 pub use settings::DaemonSettings;
 pub use source::{CHANGE_DELETES, CHANGE_VERSION, CommandConfig, Protocol, SourceConfig};
 pub use toml_file::{Names, WordOr, as_json};
+pub use transform::{Formula, Transform};
 pub use trigger::{Trigger, check_chain};
 pub use units::{Size, Span};
+pub use warehouse::{Product, WarehouseConfig};
 pub use write::{WriteDisposition, WriteRules};
 
 use crate::error::{At, Error, Result};
 use crate::schema::Naming;
+use crate::storage::Location;
 
 /// A validated job, with every path made absolute.
 #[derive(Debug, Clone)]
@@ -71,6 +81,7 @@ impl Job {
 
     pub fn add_resource(&mut self, name: &str, keys: ResourceKeys) -> Result<()> {
         let resource = Resource::new(name, keys).at(format!("resource `{name}`"))?;
+        self.destination.check_resource(&resource).at(format!("resource `{name}`"))?;
         if self.resources.iter().any(|other| other.table == resource.table) {
             return Err(Error::usage(format!("two resources make the table `{}`", resource.table)));
         }
@@ -85,7 +96,12 @@ impl Job {
             if let SourceConfig::Folder(source) = &self.source { source.as_local() } else { None };
         let archives =
             self.archives().filter_map(|folder| Some(place::absolute(source?, folder.as_ref())));
-        [state].into_iter().chain(dataset.as_local()).map(Path::to_owned).chain(archives).collect()
+        [state]
+            .into_iter()
+            .chain(dataset.as_ref().and_then(Location::as_local))
+            .map(Path::to_owned)
+            .chain(archives)
+            .collect()
     }
 
     pub fn takes_files_away(&self) -> bool {

@@ -7,7 +7,8 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::place::{DestinationKeys, absolute};
+use super::destination::DestinationKeys;
+use super::place::absolute;
 use super::source::{SourceKeys, set_type_apart};
 use super::toml_file::{self, WordOr};
 use super::{
@@ -17,20 +18,20 @@ use crate::error::{At, Error, Result};
 
 const SETTINGS_FILE: &str = "freshet.toml";
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Project {
     pub root: PathBuf,
     pub state: PathBuf,
-    settings: Settings,
+    pub(super) settings: Settings,
     secrets: Secrets,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Settings {
+pub(super) struct Settings {
     daemon: DaemonSettings,
     sources: BTreeMap<String, SourceKeys>,
-    destinations: BTreeMap<String, DestinationKeys>,
+    pub destinations: BTreeMap<String, DestinationKeys>,
 }
 
 #[derive(Deserialize)]
@@ -132,10 +133,11 @@ impl Project {
         })?;
         let source = shared("sources", keys.source, &self.settings.sources)?;
         let source = source
-            .validate(&self.root, !keys.resources.is_empty(), keys.resource_defaults)
+            .validate(self, !keys.resources.is_empty(), keys.resource_defaults)
             .at("source")?;
         let destination = shared("destinations", keys.destination, &self.settings.destinations)?;
         let destination = destination.validate(&self.root).at("destination")?;
+        destination.check_job(name).at("destination")?;
         if keys.trigger.watch && !source.has_files() {
             return Err(
                 Error::usage("`watch` needs a source of files").with_hint("use `every` or `cron`")
@@ -153,18 +155,20 @@ impl Project {
             source.complete(name, keys).at(format!("resource `{name}`"))?;
         }
         secrets.extend(&self.secrets);
+        let has_formulas =
+            keys.resources.values().any(|keys| keys.filter.is_some() || !keys.derive.is_empty());
         let mut job = Job {
             name: name.to_owned(),
             trigger: keys.trigger,
-            secrets: if source.has_files() { Secrets::default() } else { secrets },
+            secrets: if source.has_files() && !has_formulas { Secrets::default() } else { secrets },
             source,
             destination,
             resources: Vec::new(),
             auto_abort_on_terminal_error: keys.auto_abort_on_terminal_error,
         };
-        parents_first(keys.resources)?
-            .into_iter()
-            .try_for_each(|(name, keys)| job.add_resource(&name, keys))?;
+        for (name, keys) in parents_first(keys.resources)? {
+            job.add_resource(&name, keys).map_err(|error| job.secrets.hide_in(error))?;
+        }
         job.resources.shrink_to_fit();
         Ok(job)
     }
@@ -220,7 +224,7 @@ fn parents_first(
     Ok(sorted)
 }
 
-fn shared<T: Clone>(
+pub(super) fn shared<T: Clone>(
     section: &str,
     given: WordOr<String, T>,
     known: &BTreeMap<String, T>,

@@ -13,9 +13,11 @@ use super::reading::{DecimalMark, Format, HeaderKey, Quoting, Reading};
 use super::rest::{Endpoint, EndpointKeys};
 use super::toml_file::{Names, SwitchOr, WordOr};
 use super::write::Stamps;
-use super::{AfterLoad, Hint, Incremental, Intake, Size, Span, WriteDisposition, WriteRules};
+use super::{
+    AfterLoad, Hint, Incremental, Intake, Size, Span, Transform, WriteDisposition, WriteRules,
+};
 use crate::error::{At, Error, Result};
-use crate::schema::{BOOKKEEPING, Contract, Mode, Naming};
+use crate::schema::{BOOKKEEPING, Contract, Mode, Naming, is_within};
 
 #[derive(Debug, Clone)]
 pub struct Resource {
@@ -27,6 +29,7 @@ pub struct Resource {
     pub incremental: Option<Incremental>,
     pub snapshot: Option<Snapshot>,
     pub choice: Choice,
+    pub transform: Option<Arc<Transform>>,
     pub on_changed_file: OnChangedFile,
     pub on_bad_file: OnBadFile,
     pub allow_empty: bool,
@@ -96,6 +99,9 @@ pub struct ResourceKeys {
     #[serde(alias = "excluded_columns")]
     pub exclude: Names,
     pub rename: BTreeMap<String, String>,
+    pub filter: Option<String>,
+    pub derive: BTreeMap<String, String>,
+    pub spool_to_disk: bool,
     pub column_order: Names,
     pub settle: Option<Span>,
     pub follow: bool,
@@ -211,7 +217,10 @@ impl Resource {
         if table.starts_with("_freshet") {
             return Err(Error::usage("table names that start with `_freshet` are reserved"));
         }
-        let (mut write, choice) = (WriteRules::new(&keys)?, Choice::new(&keys));
+        let (mut write, mut choice) = (WriteRules::new(&keys)?, Choice::new(&keys));
+        let transform = Transform::new(&keys)?.map(Arc::new);
+        let derived = || transform.iter().flat_map(|transform| transform.derived());
+        derived().for_each(|column| choice.leave_out(column));
         let reading = Reading::new(&keys)?;
         // The same record in a later file is no change.
         let places = reading.place_columns().filter(|&name| !write.keys().any(|key| key == name));
@@ -220,7 +229,7 @@ impl Resource {
             .keys()
             .chain(&write.dedup_sort)
             .chain(&write.hard_delete)
-            .find(|name| !choice.gives(name))
+            .find(|name| !choice.gives(name) && !derived().any(|own| is_within(name, own)))
         {
             return Err(Error::usage(format!(
                 "the job needs the column `{name}`, which `include`, `exclude` or `rename` takes away"
@@ -236,7 +245,11 @@ impl Resource {
             }
             hints.push(Hint::new(column, hint, keys.naming).at(format!("column `{name}`"))?);
         }
+        if let Some(name) = derived().find(|name| is_reserved(name, &reading, &write)) {
+            return Err(Error::usage(format!("`derive`: the name `{name}` is taken")));
+        }
         Ok(Self {
+            transform,
             declared,
             intake: Intake::new(&keys, &write)?,
             table,
@@ -287,8 +300,10 @@ impl Resource {
 
     /// With the primary key that the source names, if the job needs one and has none.
     pub fn with_key(&self, key: Vec<String>) -> Result<Self> {
-        let is_given = |name: &String| self.takes_column(name);
-
+        let is_given = |name: &String| {
+            let column = self.column_of(name);
+            self.derives(&column) || self.takes_column(name) && self.choice.gives(&column)
+        };
         let is_needed = self.write.primary_key.is_empty()
             && (self.write.merge_key.is_empty()
                 || key.iter().all(|name| self.write.merge_key.contains(&self.column_of(name))))
@@ -304,9 +319,34 @@ impl Resource {
     /// Whether a table's column is read. Those that freshet fills itself must be renamed for that.
     pub fn takes_column(&self, name: &str) -> bool {
         let path = self.naming.normalize(name);
-        self.choice.take(&path) != Take::Nothing
+        let is_needed = |transform: &Arc<Transform>| transform.reads(&self.column_of(name));
+        (self.choice.take(&path) != Take::Nothing || self.transform.as_ref().is_some_and(is_needed))
             && (self.choice.new_name(&path).is_some()
                 || !self.reserves(&path) && !self.reserves(name))
+    }
+
+    /// Whether `derive` fills this column, or the one that it lies in.
+    pub fn derives(&self, column: &str) -> bool {
+        self.transform.iter().flat_map(|own| own.derived()).any(|own| is_within(column, own))
+    }
+
+    /// Whether what is fetched for it may hold values that must never reach a disk.
+    pub fn is_confidential(&self) -> bool {
+        !self.keys().derive.is_empty() && !self.keys().spool_to_disk
+    }
+
+    /// The resource that reads just the columns which `filter` and `derive` go by.
+    pub fn of_inputs(&self, inputs: &[String]) -> Self {
+        Self {
+            choice: self.choice.only(inputs),
+            transform: None,
+            write: WriteRules::default(),
+            incremental: None,
+            hints: Vec::new(),
+            contract: Contract::default(),
+            nesting: u32::MAX,
+            ..self.clone()
+        }
     }
 
     /// The name of the column that a source's column goes to.
@@ -350,9 +390,7 @@ impl Resource {
 
     /// Whether freshet fills the column of this name itself.
     pub fn reserves(&self, name: &str) -> bool {
-        BOOKKEEPING.contains(&name)
-            || self.reading.place_columns().any(|column| column == name)
-            || self.write.stamps.all().any(|stamp| stamp.to_lowercase() == name.to_lowercase())
+        is_reserved(name, &self.reading, &self.write)
     }
 
     /// Names the resource's ledger. A backfill has its own, so it reads each file once more.
@@ -368,4 +406,10 @@ impl Resource {
             _ => self.table.clone(),
         }
     }
+}
+
+fn is_reserved(name: &str, reading: &Reading, write: &WriteRules) -> bool {
+    BOOKKEEPING.contains(&name)
+        || reading.place_columns().any(|column| column == name)
+        || write.stamps.all().any(|stamp| stamp.to_lowercase() == name.to_lowercase())
 }

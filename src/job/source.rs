@@ -1,7 +1,7 @@
 //! The `[source]` table, whose `type` says which keys it and the resources take.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -13,7 +13,7 @@ use super::hint::HintKeys;
 use super::place::PlaceKeys;
 use super::rest::{Endpoint, RestConfig};
 use super::toml_file::WordOr;
-use super::{Edge, Incremental, ResourceKeys, WriteDisposition};
+use super::{Edge, Incremental, Project, ResourceKeys, WriteDisposition};
 use crate::error::{Error, Result};
 use crate::state::{RELATIONS, Relation};
 use crate::storage::{Location, Secret};
@@ -36,6 +36,8 @@ pub enum SourceConfig {
     /// A table, or a folder of them.
     Delta(Location),
     Command(Arc<CommandConfig>),
+    /// SQL over this project's datasets.
+    Query(Arc<Project>),
     Lineage,
     /// A program that uses the library brings it.
     Custom,
@@ -49,6 +51,7 @@ pub(super) enum SourceKeys {
     SqlDatabase(Box<DatabaseKeys>),
     Delta(Box<PlaceKeys>),
     Command(Box<CommandConfig>),
+    Query(NoKeys),
     Lineage(NoKeys),
     Custom(NoKeys),
 }
@@ -95,10 +98,11 @@ pub(super) fn set_type_apart(source: &mut Spanned<DeValue>) {
 impl SourceKeys {
     pub fn validate(
         self,
-        project: &Path,
+        owner: &Project,
         has_resources: bool,
         defaults: ResourceKeys,
     ) -> Result<SourceConfig> {
+        let project = owner.root.as_path();
         Ok(match self {
             Self::Filesystem(place) => SourceConfig::Folder(place.locate(project)?),
             Self::RestApi(client) => {
@@ -122,6 +126,10 @@ impl SourceKeys {
             Self::Command(keys) => {
                 SourceConfig::Command(CommandConfig { project: project.to_owned(), ..*keys }.into())
             }
+            #[cfg(not(feature = "sql"))]
+            Self::Query(_) => return Err(Error::without_sql()),
+            #[cfg(feature = "sql")]
+            Self::Query(_) => SourceConfig::Query(owner.clone().into()),
             Self::Lineage(_) => SourceConfig::Lineage,
             Self::Custom(_) => SourceConfig::Custom,
         })
@@ -131,6 +139,21 @@ impl SourceKeys {
 impl SourceConfig {
     pub fn has_files(&self) -> bool {
         matches!(self, Self::Folder(_) | Self::Files(_) | Self::Piped(_))
+    }
+
+    /// Whether it is read where it is, with nothing to fetch first.
+    pub fn is_read_in_place(&self) -> bool {
+        match self {
+            Self::Folder(folder) => folder.as_local().is_some(),
+            other => matches!(
+                other,
+                Self::Files(_)
+                    | Self::Piped(_)
+                    | Self::Database(_)
+                    | Self::Delta(_)
+                    | Self::Query(_)
+            ),
+        }
     }
 
     /// Whether it takes the source itself to tell what all the resources are.
@@ -159,6 +182,11 @@ impl SourceConfig {
             }
             Self::Command(config) => keys.awaits_key = config.protocol == Protocol::Singer,
             Self::Delta(_) if keys.change_data_feed => follow_changes(keys)?,
+            Self::Query(_) if keys.query.is_none() => {
+                return Err(Error::usage("missing key `query`").with_hint(
+                    "say what to store, as in query = \"SELECT * FROM bronze.orders\"",
+                ));
+            }
             Self::Lineage => type_relation(name, keys),
             _ => {}
         }
@@ -211,7 +239,14 @@ impl SourceConfig {
                 (database.0 || delta.0, "the `sql_database` and `delta` sources"),
             ),
             ("schema", keys.schema.is_some(), database),
-            ("query", keys.query.is_some(), database),
+            (
+                "query",
+                keys.query.is_some(),
+                (
+                    database.0 || matches!(self, Self::Query(_)),
+                    "the `sql_database` and `query` sources",
+                ),
+            ),
             ("window", of_cursor(|cursor| cursor.window.is_some()), database),
             ("change_data_feed", keys.change_data_feed, delta),
             ("args", !keys.args.is_empty(), command),

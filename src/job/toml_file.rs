@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 use toml::de::{DeTable, DeValue};
 
 use super::Secrets;
-use crate::error::{Error, Result};
+use crate::error::{At, Error, Result};
 
 /// Reads `root/name`. `prepare` may edit the document before it is deserialised.
 pub fn read<T: DeserializeOwned>(
@@ -18,12 +18,16 @@ pub fn read<T: DeserializeOwned>(
     name: &str,
     prepare: fn(&mut DeTable),
 ) -> Result<(T, Secrets)> {
-    let bytes = std::fs::read(root.join(name)).map_err(|error| Error::usage(error).at(name))?;
+    parse(root, name, &text_of(&root.join(name)).at(name)?, prepare)
+}
+
+pub fn text_of(file: &Path) -> Result<String> {
+    let bytes = std::fs::read(file).map_err(Error::usage)?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     if is_malformed {
-        return Err(Error::usage("the file is not UTF-8").at(name).with_hint("save it as UTF-8"));
+        return Err(Error::usage("the file is not UTF-8").with_hint("save it as UTF-8"));
     }
-    parse(root, name, &text, prepare)
+    Ok(text.into_owned())
 }
 
 pub fn parse<T: DeserializeOwned>(

@@ -38,7 +38,15 @@ impl std::fmt::Display for Span {
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let given = toml::Value::deserialize(deserializer)?;
-        let text = given.as_str().map_or(given.to_string(), str::to_ascii_lowercase);
+        given.as_str().unwrap_or(&given.to_string()).parse().map_err(de::Error::custom)
+    }
+}
+
+impl std::str::FromStr for Size {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.to_ascii_lowercase();
         let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
         let base: f64 = if unit.ends_with("ib") { 1024.0 } else { 1000.0 };
         let power = ["", "k", "m", "g", "t"]
@@ -51,8 +59,6 @@ impl<'de> Deserialize<'de> for Size {
             .zip(power)
             .map(|(number, power)| number * base.powi(power as i32));
         let bytes = bytes.filter(|bytes| *bytes >= 1.0).map(|bytes| Self(bytes as u64));
-        bytes.ok_or_else(|| {
-            de::Error::custom("expected a size such as \"500MB\", or a number of bytes")
-        })
+        bytes.ok_or("expected a size such as \"500MB\", or a number of bytes")
     }
 }

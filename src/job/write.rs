@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::toml_file::{Names, SwitchOr};
 use super::{OnBadFile, OnChangedFile, ResourceKeys};
 use crate::error::{Error, Result};
-use crate::schema::{BOOKKEEPING, is_within};
+use crate::schema::{BOOKKEEPING, LIST_INDEX, ROW_ID, is_within};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -186,6 +186,25 @@ impl WriteRules {
                 .iter()
                 .chain(&self.compare_exclude)
                 .any(|excluded| is_within(name, excluded))
+    }
+
+    pub fn is_compared_in_root(&self, name: &String) -> bool {
+        // A record brings a row back that was deleted softly.
+        Some(name) == self.stamps.deleted_at.as_ref()
+            || !self.stamps.all().any(|stamp| stamp == name) && self.is_compared(name)
+    }
+
+    /// `path` is the name of the child table without its root's.
+    pub fn is_compared_in_child(&self, path: &str, name: &str) -> bool {
+        name == LIST_INDEX || self.is_compared(name) && self.is_compared(&format!("{path}__{name}"))
+    }
+
+    /// Whether an updated row keeps the value that it has in this column.
+    pub fn is_kept(&self, column: &str) -> bool {
+        let stamps = [&self.stamps.created_at, &self.stamps.valid_from];
+        column == ROW_ID
+            || stamps.into_iter().flatten().any(|stamp| stamp == column)
+            || self.update_exclude.iter().any(|name| is_within(column, name))
     }
 
     /// The column that is stamped on a row in place of removing it.

@@ -222,20 +222,15 @@ impl ArrowWalker {
         *links == Links::default()
             && rows.whereabouts.folders.iter().all(can_fill)
             && rows.gate.is_none()
+            && rows.context.task.resource.transform.is_none()
             && demands.iter().all(is_met)
     }
 
     fn read(&mut self, rows: &mut Rows, batch: &RecordBatch) -> Result<Vec<Values>> {
         let ids = self.declare(rows)?.map(|(_, ids)| ids).unwrap_or_default();
         let read = |(index, (field, array)): (usize, (&Binding, &ArrayRef))| {
-            let id = ids.get(index).copied().flatten();
-            let stored = id.map(|id| rows.family.resolved(id).data_type);
-            let values = Values::new(array, field.data_type.as_ref(), stored)
-                .at(format!("column `{}`", field.slot.name))?;
-            if let (Values::Nested(array), Some(id)) = (&values, id) {
-                rows.cells[id].nested = Some(array.clone());
-            }
-            Ok(values)
+            rows.values_for(ids.get(index).copied().flatten(), array, field.data_type.as_ref())
+                .at(format!("column `{}`", field.slot.name))
         };
         self.fields.iter().zip(batch.columns()).enumerate().map(read).collect()
     }

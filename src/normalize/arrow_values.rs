@@ -13,8 +13,9 @@ use chrono::{DateTime, SecondsFormat};
 use super::rows::{Row, Rows, Slot};
 use crate::error::{Error, Result};
 use crate::package::to_json;
-use crate::schema::{ColumnType, Value};
+use crate::schema::{ColumnId, ColumnType, Value};
 
+#[derive(Clone)]
 pub enum Values {
     Null,
     Bool(arrow::array::BooleanArray),
@@ -31,11 +32,7 @@ pub enum Values {
 }
 
 impl Values {
-    pub fn new(
-        array: &ArrayRef,
-        own: Option<&ColumnType>,
-        stored: Option<ColumnType>,
-    ) -> Result<Self> {
+    fn new(array: &ArrayRef, own: Option<&ColumnType>, stored: Option<ColumnType>) -> Result<Self> {
         use ColumnType::*;
         let Some(own) = own else { return Ok(Self::Null) };
         let cast = |array: &ArrayRef, to: &DataType| {
@@ -115,6 +112,22 @@ impl Values {
             }
             _ => Ok(()),
         }
+    }
+}
+
+impl Rows<'_> {
+    /// An array in the form in which the column `id` takes it.
+    pub fn values_for(
+        &mut self,
+        id: Option<ColumnId>,
+        array: &ArrayRef,
+        own: Option<&ColumnType>,
+    ) -> Result<Values> {
+        let values = Values::new(array, own, id.map(|id| self.family.resolved(id).data_type))?;
+        if let (Values::Nested(array), Some(id)) = (&values, id) {
+            self.cells[id].nested = Some(array.clone());
+        }
+        Ok(values)
     }
 }
 

@@ -123,6 +123,12 @@ impl JsonWalker {
         Ok(())
     }
 
+    pub fn has_met(&self, column: &str) -> bool {
+        self.nodes
+            .iter()
+            .any(|node| node.table == 0 && !node.is_inner && node.column.name == column)
+    }
+
     fn record(&mut self, cursor: &mut Cursor, at: usize) -> Result<()> {
         let levels = cursor.rows.context.task.resource.nesting;
         let row = cursor.rows.open_root(at)?;
@@ -279,9 +285,10 @@ impl JsonWalker {
     ) -> Result<()> {
         let shape = if cursor.json.peek() == b'[' { Shape::List } else { Shape::Struct };
         let resource = cursor.rows.context.task.resource;
-        let may_create = (resource.is_native || self.nodes[node].is_inner)
-            && budget.here > 0
-            && cursor.depth < MAX_NATIVE_DEPTH;
+        let may_create =
+            (resource.is_native || cursor.rows.context.is_preview || self.nodes[node].is_inner)
+                && budget.here > 0
+                && cursor.depth < MAX_NATIVE_DEPTH;
         let (start, budget) = (cursor.json.at, Budget::of_row(budget.here.saturating_sub(1)));
         while let Some(mut nest) =
             cursor.rows.open_nest(row, &mut self.nodes[node].column, shape, may_create)?

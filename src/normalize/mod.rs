@@ -13,13 +13,16 @@ mod ids;
 mod json;
 mod nest;
 mod place;
+mod preview;
 mod rejects;
 mod rows;
 mod rules;
 mod scope;
+mod shaping;
 mod table;
 mod tables;
 mod turns;
+mod walkers;
 mod whereabouts;
 mod window;
 mod worker;
@@ -33,16 +36,19 @@ use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::format::{Body, Chunks, Detected, Digest, Habits, Input, Study};
 use crate::job::{Resource, WriteRules};
 use crate::package::{Cursor, Package, TableLoad};
 use crate::progress::Progress;
+use crate::query::Formulas;
 use crate::schema::{ColumnType, Family, ROW_ID, Table, TableSchema};
 use crate::storage::remove_folder;
 use cursor::Peak;
 pub use cursor::inherited_ties;
+use preview::Preview;
 pub use rejects::{Reject, RejectFile};
+use shaping::Shapers;
 use turns::{Ending, Turns};
 pub use window::Lookback;
 use worker::{Tally, Worker, Written};
@@ -86,6 +92,8 @@ pub struct Task<'a> {
     pub habits: Option<&'a Habits>,
     /// Each table's files go into a folder of its name in here. Without it, none are written.
     pub folder: Option<&'a Path>,
+    /// Where archives are unpacked, if not in `folder`.
+    pub unpacking: Option<&'a Path>,
     /// The inputs are a package's own files, so their names and ids stay as they are.
     pub is_normalized: bool,
     pub tuning: Tuning,
@@ -115,6 +123,8 @@ pub struct LeftOut {
     pub discarded_rows: u64,
     pub discarded_values: u64,
     pub skipped_by_cursor: u64,
+    #[serde(default)]
+    pub filtered: u64,
 }
 
 /// What holds for the whole of a task.
@@ -122,16 +132,49 @@ struct Context<'a> {
     task: &'a Task<'a>,
     study: &'a Study<'a>,
     root_has_ids: bool,
+    /// It is of a [`Preview`], in which objects and lists are structs and arrays.
+    is_preview: bool,
     /// Table and column names whose objects and lists are never taken apart.
     whole_columns: HashSet<(String, String)>,
 }
 
 pub fn normalize(task: &Task) -> Result<Normalized> {
-    let Task { resource, inputs, tuning, progress, .. } = task;
-    let mut study = Study::new(resource, inputs);
+    let mut study = Study::new(task.resource, task.inputs);
     study.remembered = task.habits.cloned().unwrap_or_default();
-    study.scratch = task.folder.map(|folder| folder.join(WORK_FOLDER));
-    let context = Context::new(task, &study);
+    study.scratch =
+        task.unpacking.map(Path::to_owned).or(task.folder.map(|folder| folder.join(WORK_FOLDER)));
+    let context = &Context::new(task, &study);
+    let Some(transform) = task.resource.transform.as_deref() else { return read(context, None) };
+    let resource = &task.resource.of_inputs(&transform.inputs);
+    let of_inputs = Task { resource, stored: &[], other_roots: &[], cursor: None, ..*task };
+    let whole_columns =
+        transform.inputs.iter().map(|name| (resource.table.clone(), name.clone())).collect();
+    let previews = &Context {
+        task: &of_inputs,
+        study: &study,
+        root_has_ids: false,
+        is_preview: true,
+        whole_columns,
+    };
+    let formulas = &Formulas::new(task.package.created_at);
+    let attempt = |is_thorough| -> Result<_> {
+        let types = Preview::new(task, transform, previews).survey(is_thorough)?;
+        let shapers =
+            Shapers { transform, context: previews, types, formulas, is_outgrown: false.into() };
+        Ok((read(context, Some(&shapers)), shapers.is_outgrown.into_inner()))
+    };
+    match attempt(false)? {
+        // A later value may give a column the type that an expression needs.
+        (Err(error), is_outgrown) if is_outgrown || error.kind == Kind::Usage => {
+            attempt(true).and_then(|(outcome, _)| outcome)
+        }
+        (outcome, _) => outcome,
+    }
+}
+
+fn read(context: &Context, shapers: Option<&Shapers>) -> Result<Normalized> {
+    let (task, study) = (context.task, context.study);
+    let Task { resource, inputs, tuning, progress, .. } = task;
     let total: u64 = inputs.iter().map(Input::work).sum();
     let is_streamed = inputs.iter().any(|input| matches!(input.body, Body::Batches(_)));
     let busy =
@@ -142,10 +185,10 @@ pub fn normalize(task: &Task) -> Result<Normalized> {
     let mut spare_bytes = total / 8;
     loop {
         progress.count_anew(total);
-        let chunks = Chunks::new(&study, tuning.chunk_bytes);
+        let chunks = Chunks::new(study, tuning.chunk_bytes);
         let turns = Turns::new(chunks, Arc::new(start.clone()), spare_bytes);
         let tallies = std::thread::scope(|scope| {
-            let work = || Worker::new(&context, &turns).work();
+            let work = || Worker::new(context, shapers, &turns).work();
             let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
             let own = work();
             let joined = helpers
@@ -160,7 +203,7 @@ pub fn normalize(task: &Task) -> Result<Normalized> {
                 .try_for_each(|(_, table)| remove_folder(&folder.join(&table.name)))?;
         }
         match ending? {
-            Ending::Done(chunks) => return gather(&context, &reached, tallies, chunks.digests),
+            Ending::Done(chunks) => return gather(context, &reached, tallies, chunks.digests),
             Ending::Retyped(bytes_read) => {
                 start.learn_from(&reached);
                 spare_bytes = spare_bytes.saturating_sub(bytes_read);
@@ -185,6 +228,7 @@ impl<'a> Context<'a> {
         Self {
             task,
             study,
+            is_preview: false,
             root_has_ids: task.inputs.iter().any(|input| input.has_documents(task.resource))
                 || !task.is_normalized
                     && stored().any(|(table, column)| table == root && column.name == ROW_ID),
@@ -221,6 +265,7 @@ fn gather(
         left_out.discarded_rows += tally.left_out.discarded_rows;
         left_out.discarded_values += tally.left_out.discarded_values;
         left_out.skipped_by_cursor += tally.left_out.skipped_by_cursor;
+        left_out.filtered += tally.left_out.filtered;
         rejects.extend(tally.rejects.finish()?);
         peak.absorb(tally.peak)?;
     }

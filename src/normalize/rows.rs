@@ -10,6 +10,7 @@ use super::cursor::Gate;
 use super::ids::{RowId, RowIds};
 use super::rejects::Reject;
 use super::rules::Demand;
+use super::shaping::Shaping;
 use super::whereabouts::{PlaceColumns, Whereabouts};
 use crate::error::{Error, Result};
 use crate::job::{Incremental, Resource, Take};
@@ -96,9 +97,11 @@ pub struct Rows<'a> {
     /// Tables and columns, each with a path in the source that has led to it.
     pub origins: BTreeSet<[String; 3]>,
     pub skipped_by_cursor: u64,
-    /// Where each of those starts.
+    pub filtered: u64,
+    /// Where each record of those two kinds starts.
     pub skipped_at: Vec<usize>,
     pub gate: Option<Box<Gate<'a>>>,
+    pub shaping: Option<Box<Shaping>>,
     /// The rows depend on what earlier chunks may still add to the schema.
     pub needs_turn: bool,
     pub(super) whereabouts: Whereabouts,
@@ -130,6 +133,8 @@ impl<'a> Rows<'a> {
             rejects,
             origins: BTreeSet::new(),
             skipped_by_cursor: 0,
+            filtered: 0,
+            shaping: None,
             skipped_at: Vec::new(),
             gate: resource
                 .incremental
@@ -168,6 +173,7 @@ impl<'a> Rows<'a> {
         (self.rejects, self.skipped_by_cursor, self.needs_turn, self.breach, self.unwanted_since) =
             Default::default();
         self.skipped_at.clear();
+        self.filtered = 0;
         self.gate.iter_mut().for_each(|gate| gate.peak = Default::default());
     }
 
@@ -189,6 +195,12 @@ impl<'a> Rows<'a> {
     /// Starts the row of the record at `at`. A row that is dropped from the start takes no values.
     #[inline(always)]
     pub fn open_root(&mut self, at: usize) -> Result<Option<Row>> {
+        if let Some(shaping) = &mut self.shaping
+            && !shaping.admits()?
+        {
+            self.filtered += 1;
+            return Ok(None);
+        }
         let undo = self.undo_point(self.gate.is_some());
         let table =
             if self.root.epoch == self.epoch { Some(self.root.id) } else { self.root_table()? };
@@ -288,6 +300,9 @@ impl<'a> Rows<'a> {
     pub fn close(&mut self, mut row: Row) -> Result<()> {
         if !self.whereabouts.folders.is_empty() && row.table == self.root.id {
             self.put_folders(&mut row)?;
+        }
+        if self.shaping.is_some() && row.table == self.root.id {
+            self.put_derived(&mut row)?;
         }
         if row.is_dropped || self.gate.is_some() && !self.passes_gate(&row)? {
             self.take_back(row);

@@ -73,6 +73,10 @@ impl TableWalker {
         Ok(())
     }
 
+    pub fn has_met(&self, name: &str) -> bool {
+        self.columns.iter().flatten().any(|column| column.slot.name == name)
+    }
+
     fn enter<'a>(
         &mut self,
         rows: &Rows<'a>,
@@ -87,7 +91,7 @@ impl TableWalker {
             for (index, column) in self.columns.iter_mut().enumerate() {
                 column.iter_mut().for_each(|column| column.speller = Speller::new(index));
             }
-            self.widen(header.names.len(), source)
+            self.widen(header.names.len(), rows, source)
                 .and_then(|()| source.notice_mark())
                 .map_err(|error| Fault { at: 0, error })?;
             self.source = (file.name.clone(), header.sheet.clone());
@@ -95,9 +99,14 @@ impl TableWalker {
         Ok(source)
     }
 
-    fn widen(&mut self, width: usize, Source { study, header, .. }: Source) -> Result<()> {
+    fn widen(
+        &mut self,
+        width: usize,
+        rows: &Rows,
+        Source { study, header, .. }: Source,
+    ) -> Result<()> {
         for index in self.columns.len()..width {
-            let slot = Slot::of_header(&header.name(index), study.resource)?;
+            let slot = Slot::of_header(&header.name(index), rows.context.task.resource)?;
             self.columns.push(slot.map(|slot| {
                 Column {
                     is_hinted: study
@@ -123,7 +132,7 @@ impl TableWalker {
         let Some(mut row) = rows.open_root(at)? else { return Ok(()) };
         let nulls = &source.study.resource.reading.null_values[..];
         for (index, cell) in cells {
-            self.widen(index + 1, source)?;
+            self.widen(index + 1, rows, source)?;
             let Some(column) = &mut self.columns[*index] else { continue };
             match cell {
                 Cell::Text(text) => column.put(rows, &mut row, text, (true, nulls), &source)?,

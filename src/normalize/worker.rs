@@ -10,15 +10,15 @@ use roaring::RoaringTreemap;
 use super::arrow::ArrowWalker;
 use super::arrow_plain::plain_batch;
 use super::cursor::Peak;
-use super::json::JsonWalker;
 use super::rejects::RejectFile;
 use super::rows::Rows;
-use super::table::TableWalker;
+use super::shaping::{Shaper, Shapers};
 use super::turns::{Turns, Verdict};
+use super::walkers::Walkers;
 use super::{Context, LeftOut};
 use crate::error::{Error, Result, guarded};
 use crate::format::parquet::{RowGroup, damaged};
-use crate::format::{Chunk, Fault, Records, as_decoded, decoded};
+use crate::format::{Chunk, Fault, Records, decoded};
 use crate::package::{DataFile, Layout, Source, TableWriter};
 use crate::schema::{Family, TableId};
 
@@ -47,6 +47,7 @@ pub struct Written {
 pub struct Worker<'t, 'a> {
     turns: &'t Turns<'a>,
     rows: Rows<'a>,
+    shaper: Option<Shaper<'a>>,
     writers: Vec<TableWriter>,
     tally: Tally,
     /// The number of the chunk in hand.
@@ -54,10 +55,15 @@ pub struct Worker<'t, 'a> {
 }
 
 impl<'t, 'a> Worker<'t, 'a> {
-    pub fn new(context: &'a Context<'a>, turns: &'t Turns<'a>) -> Self {
+    pub fn new(
+        context: &'a Context<'a>,
+        shapers: Option<&'a Shapers<'a>>,
+        turns: &'t Turns<'a>,
+    ) -> Self {
         Self {
             turns,
             rows: Rows::new(context),
+            shaper: shapers.map(|shared| Shaper::new(context.task, shared)),
             writers: Vec::new(),
             tally: Tally::default(),
             number: 0,
@@ -74,7 +80,7 @@ impl<'t, 'a> Worker<'t, 'a> {
 
     fn take_chunks(&mut self) -> Result<()> {
         let task = self.rows.context.task;
-        let (mut json, mut table) = (JsonWalker::default(), TableWalker::default());
+        let mut walkers = Walkers::default();
         while let Some((number, chunk)) = self.turns.next_chunk() {
             task.progress.check_stop()?;
             self.number = number;
@@ -82,22 +88,10 @@ impl<'t, 'a> Worker<'t, 'a> {
                 Ok(chunk) => chunk,
                 Err(error) => return self.fail_in_turn(error),
             };
-            json.has_cells = matches!(chunk.records, Records::Xml(..));
             match &chunk.records {
-                Records::JsonLines(text) | Records::Xml(text, _) => {
-                    self.step(&chunk, 0, |rows| json.lines(rows, as_decoded(text, task.resource)?))
-                }
-                Records::JsonValues(text, records) => self.step(&chunk, 0, |rows| {
-                    json.records(rows, as_decoded(text, task.resource)?, records.iter().cloned())
-                }),
-                Records::Csv(text, layout) => self.step(&chunk, 0, |rows| {
-                    table.csv(rows, as_decoded(text, task.resource)?, layout, &chunk.file)
-                }),
-                Records::Sheet(block) => {
-                    self.step(&chunk, 0, |rows| table.sheet(rows, block, &chunk.file))
-                }
                 Records::RowGroup(group) => self.row_group(&chunk, group).map(Some),
                 Records::Batch(batch) => self.batch(&chunk, batch),
+                _ => self.step_records(&chunk, None, |rows| walkers.walk(rows, &chunk)),
             }?;
             task.progress.done_bytes.fetch_add(chunk.records.size(), Ordering::Relaxed);
             self.turns.finish(number, chunk.records.size());
@@ -116,7 +110,8 @@ impl<'t, 'a> Worker<'t, 'a> {
         match prepared {
             _ if batch.num_rows() == 0 => Ok(None),
             Ok((mut walker, batch)) => {
-                let stepped = self.step(chunk, 0, |rows| walker.batch(rows, &batch))?;
+                let stepped =
+                    self.step_records(chunk, Some((&batch, 0)), |rows| walker.batch(rows, &batch))?;
                 for (id, cells) in
                     self.rows.cells.iter().enumerate().filter(|(_, cells)| cells.values() > 0)
                 {
@@ -167,11 +162,28 @@ impl<'t, 'a> Worker<'t, 'a> {
                 Ok(None) => return Ok(()),
                 Err(error) => return self.fail_in_turn(blame(error)),
             };
-            if self.step(chunk, done, |rows| walker.batch(rows, &batch))?.is_none() {
+            if self
+                .step_records(chunk, Some((&batch, done)), |rows| walker.batch(rows, &batch))?
+                .is_none()
+            {
                 return Ok(());
             }
             done += batch.num_rows();
         }
+    }
+
+    /// A step with `filter` and `derive`. `typed` is a batch of the chunk, with how many rows come before it.
+    fn step_records(
+        &mut self,
+        chunk: &Chunk,
+        typed: Option<(&RecordBatch, usize)>,
+        mut parse: impl FnMut(&mut Rows) -> Result<(), Fault>,
+    ) -> Result<Option<()>> {
+        let shaping = self.shaper.as_mut().map(|shaper| shaper.shape(chunk, typed)).transpose();
+        self.step(chunk, typed.map_or(0, |(_, skipped)| skipped), |rows| {
+            rows.shaping = shaping.clone()?.map(Box::new);
+            parse(rows)
+        })
     }
 
     /// Parses part of a chunk until the result stands, and writes its rows.
@@ -268,6 +280,7 @@ impl<'t, 'a> Worker<'t, 'a> {
     fn write(&mut self) -> Result<()> {
         let family = self.rows.family.clone();
         self.tally.left_out.skipped_by_cursor += self.rows.skipped_by_cursor;
+        self.tally.left_out.filtered += self.rows.filtered;
         if let Some(gate) = &mut self.rows.gate {
             self.tally.peak.absorb(std::mem::take(&mut gate.peak))?;
             self.tally.peak.recent.trim_if_due(self.rows.context.task);

@@ -22,7 +22,7 @@ pub use writer::{Layout, Source, TableWriter, can_copy};
 use crate::error::{Error, Result};
 use crate::job::{Resource, WriteRules};
 use crate::schema::Column;
-use crate::source::LedgerChanges;
+use crate::state::LedgerChanges;
 
 pub const FORMAT_VERSION: u32 = 1;
 

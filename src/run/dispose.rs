@@ -90,8 +90,7 @@ impl<'a> Run<'a> {
             if let Some(folder) =
                 folder_of(job).filter(|folder| folder.starts_with(&own) || own.starts_with(folder))
             {
-                let pipeline =
-                    self.state.pipeline(&job.name, &job.destination.dataset_location().url())?;
+                let pipeline = self.state.pipeline(&job.name, &job.destination.dataset_url())?;
                 readers.push(Reader { job, failed_tables: pipeline.failures()?, pipeline, folder });
             }
         }

@@ -12,7 +12,7 @@ use super::{CursorReport, Interval, ResourceReport, Run, Stage, TableReport};
 use crate::destination::{Destination, StoredTable};
 use crate::error::{Error, Kind, Result};
 use crate::format::{Habits, Input};
-use crate::job::{Job, OnBadFile, Resource, WriteDisposition, WriteRules};
+use crate::job::{Format, Job, OnBadFile, Resource, WriteDisposition, WriteRules};
 use crate::normalize::{Lookback, Normalized, Reject, RejectFile, Task, normalize};
 use crate::package::{Package, ResourceLoad, TableLoad, Window};
 use crate::schema::is_within;
@@ -136,6 +136,7 @@ impl<'a> Run<'a> {
             lookback: Lookback::NONE,
             habits: None,
             folder: None,
+            unpacking: None,
             is_normalized: false,
             tuning,
             progress,
@@ -173,7 +174,12 @@ impl<'a> Run<'a> {
         let folder = self.folder_of(package);
         let folder = (!self.options.dry_run && resource.is_selected()).then_some(folder.as_path());
         let remembered = self.habits(resource)?;
+        let is_packed = |input: &Input| input.is_compressed() || input.format == Format::Zip;
+        let spool = (resource.is_confidential() && plan.inputs().iter().any(is_packed))
+            .then(|| self.spool_folder(resource))
+            .transpose()?;
         let task = Task {
+            unpacking: spool.as_deref(),
             habits: Some(&remembered),
             stored: &schemas,
             other_roots: &other_roots,
@@ -185,6 +191,7 @@ impl<'a> Run<'a> {
         let mut report =
             ResourceReport::new(&resource.table, plan.inputs(), Interval::since(started));
         release_memory(plan.inputs());
+        self.destination.release();
         let mut normalized = read_good_inputs(&task, plan.as_mut(), asides, &mut report);
         report.time = Interval::since(started);
         release_memory(plan.inputs());
@@ -251,7 +258,7 @@ impl<'a> Run<'a> {
             if rows > 0 || stored.is_some() && touches_all {
                 check_columns(&table, stored, (table.name == root).then_some(write))?;
                 if stored.is_none() {
-                    self.destination.check_vacant(&table.name)?;
+                    self.destination.check_vacant(&table.name, &self.job.name)?;
                 }
                 if self.options.dry_run {
                     let url = self.destination.url(&table.name);

@@ -1,5 +1,7 @@
 //! Asks the source what each resource has to read, and from where it goes on.
 
+use std::path::PathBuf;
+
 use roaring::RoaringTreemap;
 
 use super::takeover::Takeover;
@@ -9,6 +11,9 @@ use crate::error::{Error, Result};
 use crate::job::{Resource, WriteDisposition};
 use crate::package::{Cursor, Package};
 use crate::source::{Fetched, ParentRecords, Plan, PlanOptions, Stored};
+use crate::storage::create_in_memory;
+
+const SPOOL_HINT: &str = "with `derive`, what is fetched waits in memory; if no value needs that, set spool_to_disk = true";
 
 pub struct Planned {
     pub plan: Box<dyn Plan>,
@@ -29,8 +34,10 @@ impl Run<'_> {
         package: &Package,
     ) -> Result<Planned> {
         let planned = self.step(Stage::Fetch, Some(&resource.table), |run| {
-            run.ask_source(resource, parent, package)
-                .map_err(|error| run.job.secrets.hide_in(error))
+            run.ask_source(resource, parent, package).map_err(|error| {
+                let is_full = resource.is_confidential() && error.cause.contains("No space left");
+                run.job.secrets.hide_in(if is_full { error.with_hint(SPOOL_HINT) } else { error })
+            })
         })?;
         self.report.add_inputs(&resource.table, planned.plan.datasets().to_vec());
         Ok(planned)
@@ -68,6 +75,11 @@ impl Run<'_> {
             .filter(|_| !resource.write.starts_empty)
             .map(|root| check_sequel(&resource, root, state.is_some()))
             .transpose()?;
+        let spool = if self.job.source.is_read_in_place() {
+            PathBuf::new()
+        } else {
+            self.spool_folder(&resource)?
+        };
         let options = PlanOptions {
             ledger: &self.pipeline.ledger(&ledger),
             stored: Stored {
@@ -81,7 +93,7 @@ impl Run<'_> {
                     skipped: &parent.skipped,
                 })
             }),
-            spool: &self.state.downloads_folder(&self.job.name),
+            spool: &spool,
             settle: self.options.settle,
             only_if_changed: self.options.cause == Cause::Watch,
             inherited: takeover.files,
@@ -95,10 +107,22 @@ impl Run<'_> {
             nothing.notes.push(format!("{ledger} is loaded already"));
             Box::new(nothing)
         } else {
+            if !self.job.source.has_files() {
+                self.destination.release();
+            }
             self.source.plan(&resource, &options)?
         };
         let is_resumed = cursor.is_some() || parent.is_some_and(|parent| parent.is_resumed);
         Ok(Planned { plan, resource, takeover, skipped: RoaringTreemap::new(), is_resumed })
+    }
+
+    /// For what is fetched or unpacked before it is read.
+    pub(super) fn spool_folder(&self, resource: &Resource) -> Result<PathBuf> {
+        let usual = self.state.downloads_folder(&self.job.name);
+        if !resource.is_confidential() {
+            return Ok(usual);
+        }
+        create_in_memory(&usual).map_err(|error| error.with_hint(SPOOL_HINT))
     }
 
     /// Whether it appends a fixed range that no ledger of files would keep from loading twice.

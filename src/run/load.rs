@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 
 use super::{Interval, Run, Stage, TableReport};
 use crate::destination::{Commit, Workshop};
@@ -17,22 +17,41 @@ use crate::schema::{ColumnType, TableSchema};
 impl Run<'_> {
     /// False if another copy of the job took the number, in which case the package is gone.
     pub(super) fn seal(&mut self, package: &Package) -> Result<bool> {
-        let folder = self.folder_of(package);
-        let claim = |run: &mut Self| {
-            run.destination.reserve(package)?;
-            run.destination.upload(&Vec::from_iter(package.tables()), &folder)?;
-            failpoint("uploaded");
-            run.destination.seals().claim(package)
-        };
-        let is_sealed = self
-            .step(Stage::Seal, None, claim)
+        let (folder, workshop, started) =
+            (self.folder_of(package), self.workshop(package), Utc::now());
+        let sealed = self
+            .step(Stage::Seal, None, |run| run.destination.seal(package, &folder, &workshop))
             .map_err(|error| self.record_attempt(package, error))?;
         failpoint("sealed");
-        match is_sealed {
-            true => self.pipeline.mark_sealed(package)?,
-            false => self.discard(package)?,
+        let Some(commits) = sealed else { return self.discard(package).map(|()| false) };
+        for (name, commit) in commits {
+            let mut loads = package
+                .resources
+                .iter()
+                .flat_map(|own| own.tables.iter().map(move |table| (own, table)));
+            if let Some((resource, table)) = loads.find(|(_, table)| table.name == name) {
+                self.note_commit(resource, table, commit, started);
+            }
         }
-        Ok(is_sealed)
+        self.pipeline.mark_sealed(package).map(|()| true)
+    }
+
+    fn note_commit(
+        &mut self,
+        resource: &ResourceLoad,
+        table: &TableLoad,
+        commit: Commit,
+        started: DateTime<Utc>,
+    ) {
+        self.upkeep_due.extend(commit.upkeep.map(|effort| (table.name.clone(), effort)));
+        let (url, time) = (self.destination.url(&table.name), Interval::since(started));
+        let report =
+            TableReport::committed(table, url, (&resource.name, &resource.write), commit, time);
+        // If the process is killed, the next run finds it there.
+        let _ = self.state.add_open_commit(&self.job.name, &report);
+        self.report.tables.push(report);
+        self.report.add_step(Stage::Commit, Some(&table.name), started, None);
+        failpoint(if table.name == resource.name { "root_committed" } else { "child_committed" });
     }
 
     pub(super) fn discard(&self, package: &Package) -> Result<()> {
@@ -69,7 +88,7 @@ impl Run<'_> {
     }
 
     fn commit_tables(&mut self, package: &Package) -> Result<()> {
-        let workshop = self.workshop(package);
+        let (workshop, destination) = (self.workshop(package), self.destination.clone());
         for sealed in package.resources.iter().filter(|resource| !resource.tables.is_empty()) {
             if self.follows_crash
                 && !sealed.write.replaces_all()
@@ -86,25 +105,11 @@ impl Run<'_> {
             let (mut resource, mut started) = (Cow::Borrowed(sealed), Utc::now());
             loop {
                 let mut on_commit = |table: &TableLoad, commit: Commit| {
-                    self.upkeep_due
-                        .extend(commit.upkeep.map(|effort| (table.name.clone(), effort)));
-                    let (url, time) = (self.destination.url(&table.name), Interval::since(started));
-                    let mode = (&*sealed.name, &sealed.write);
-                    let report = TableReport::committed(table, url, mode, commit, time);
-                    // If the process is killed, the next run finds it there.
-                    let _ = self.state.add_open_commit(&self.job.name, &report);
-                    self.report.tables.push(report);
-                    self.report.add_step(Stage::Commit, Some(&table.name), started, None);
-                    started = time.ended_at;
-                    failpoint(if table.name == sealed.name {
-                        "root_committed"
-                    } else {
-                        "child_committed"
-                    });
+                    self.note_commit(sealed, table, commit, started);
+                    started = Utc::now();
                     Ok(())
                 };
-                let committed =
-                    self.destination.commit(package, &resource, &workshop, &mut on_commit);
+                let committed = destination.commit(package, &resource, &workshop, &mut on_commit);
                 let Some(stored) = committed.inspect_err(|error| {
                     self.report.add_step(Stage::Commit, Some(&sealed.name), started, Some(error))
                 })?
@@ -117,7 +122,7 @@ impl Run<'_> {
                 }
             }
         }
-        Ok(())
+        destination.complete(package)
     }
 
     pub(super) fn workshop(&self, package: &Package) -> Workshop {

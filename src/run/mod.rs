@@ -27,6 +27,7 @@ mod timeline;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -78,7 +79,7 @@ pub struct Run<'a> {
     options: &'a Options,
     progress: &'a Progress,
     source: Arc<dyn Source>,
-    destination: Box<dyn Destination>,
+    destination: Rc<dyn Destination>,
     state: &'a State,
     pipeline: Pipeline<'a>,
     report: &'a mut Report,
@@ -152,7 +153,7 @@ fn with_run<T>(
     let mut with_state = |state: &State, report: &mut Report| {
         let started = Utc::now();
         let source = options.source.clone().unwrap_or_else(|| source::open(job, state_folder));
-        let pipeline = state.pipeline(&job.name, &job.destination.dataset_location().url())?;
+        let pipeline = state.pipeline(&job.name, &job.destination.dataset_url())?;
         let connected = connect(job, source.as_ref(), &pipeline, options);
         report.add_step(Stage::Connect, None, started, connected.as_ref().err());
         report.source = source.url();
@@ -166,7 +167,7 @@ fn with_run<T>(
             options,
             progress,
             source,
-            destination,
+            destination: destination.into(),
             state,
             pipeline,
             report,
@@ -246,6 +247,10 @@ impl Run<'_> {
             .flatten()
             .try_for_each(|name| self.job.resource(name).map(drop))?;
         let outcome = self.retrying(Self::attempt);
+        if self.job.resources.iter().any(Resource::is_confidential) {
+            let spool = self.state.downloads_folder(&self.job.name);
+            let _ = crate::storage::remove_folder(&crate::storage::twin_in_memory(&spool));
+        }
         if !self.options.dry_run && self.progress.check_stop().is_ok() {
             if let Err(error) = guarded(|| self.publish(false)) {
                 self.report.warn("Fabric may not have been told of the tables", &error);

@@ -14,9 +14,10 @@ pub fn check_names(resource: &Resource, columns: &[&str]) -> Result<Vec<String>>
             .any(|column| paths.iter().any(|path| leads_to(&naming.normalize(column), path)))
     };
     let is_unread = |name: &&String| {
-        !columns.iter().any(|column| {
-            resource.takes_column(column) && leads_to(&resource.column_of(column), name)
-        })
+        !resource.derives(name)
+            && !columns.iter().any(|column| {
+                resource.takes_column(column) && leads_to(&resource.column_of(column), name)
+            })
     };
     let needed =
         resource.write.keys().chain(resource.incremental.iter().map(|cursor| &cursor.cursor_path));

@@ -5,6 +5,8 @@ mod command;
 mod delta;
 mod filesystem;
 mod lineage;
+#[cfg(feature = "sql")]
+mod query;
 mod rest;
 mod spool;
 mod sql;
@@ -164,6 +166,8 @@ pub fn open(job: &Job, state: &Path) -> Arc<dyn Source> {
         SourceConfig::Database(config) => Arc::new(sql::Database::new(config.clone())),
         SourceConfig::Delta(root) => Arc::new(delta::DeltaTables { root: root.clone() }),
         SourceConfig::Command(config) => Arc::new(command::Program::new(config.clone(), secrets())),
+        #[cfg(feature = "sql")]
+        SourceConfig::Query(project) => Arc::new(query::Queries(project.clone())),
         SourceConfig::Lineage => Arc::new(lineage::Lineage { state: state.to_owned() }),
         SourceConfig::Custom => Arc::new(Absent),
         files => Arc::new(filesystem::Filesystem {

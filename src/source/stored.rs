@@ -62,7 +62,7 @@ impl Stored<'_> {
             || write.disposition == WriteDisposition::Merge
                 && !write.merge_key.is_empty()
                 && !is_one_row;
-        if has_groups && !keys.swaps_ties {
+        if has_groups && !keys.swaps_ties || resource.derives(&keys.cursor_path) {
             return Ok(None);
         }
         let is_exact =

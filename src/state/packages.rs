@@ -71,6 +71,13 @@ impl State {
         }
         Ok(())
     }
+
+    /// The URLs of the datasets that `freshet load` has loaded into.
+    pub fn datasets_of_loads(&self) -> Result<Vec<String>> {
+        self.all("SELECT DISTINCT dataset_url FROM pipelines WHERE job GLOB '_load.*'", [], |row| {
+            row.get(0)
+        })
+    }
 }
 
 impl<'a> Pipeline<'a> {

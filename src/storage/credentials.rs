@@ -9,7 +9,7 @@ use super::Service;
 use crate::error::{Error, Result};
 
 /// Text that `Debug` does not show.
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(transparent)]
 pub struct Secret(pub String);
 

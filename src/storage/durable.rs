@@ -57,14 +57,25 @@ pub fn link_or_copy_file(file: &Path, target: &Path) -> io::Result<()> {
     create_folder(folder).and_then(|()| place(file, target)).and_then(|()| sync(folder))
 }
 
+pub fn replace_with(file: &Path, target: &Path) -> io::Result<()> {
+    let folder = target.parent().unwrap_or(target);
+    create_folder(folder)?;
+    let aside = folder.join(format!(".{}.tmp", uuid::Uuid::new_v4()));
+    fs::rename(file, target).or_else(|_| copy_by_way_of(file, &aside, target))?;
+    store_write(|| sync(folder))
+}
+
 fn place(file: &Path, target: &Path) -> io::Result<()> {
     if target.exists() || fs::hard_link(file, target).is_ok() {
         return Ok(());
     }
-    let aside = target.with_extension("tmp");
-    fs::copy(file, &aside)?;
-    sync(&aside)?;
-    fs::rename(&aside, target)
+    copy_by_way_of(file, &target.with_extension("tmp"), target)
+}
+
+fn copy_by_way_of(file: &Path, aside: &Path, target: &Path) -> io::Result<()> {
+    fs::copy(file, aside)?;
+    sync(aside)?;
+    fs::rename(aside, target)
 }
 
 fn create_folder(folder: &Path) -> io::Result<()> {

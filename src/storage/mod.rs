@@ -8,6 +8,7 @@ pub mod http;
 mod identity;
 mod location;
 mod log_cache;
+mod memory;
 mod transfer;
 
 use std::collections::HashMap;
@@ -27,6 +28,7 @@ pub use credentials::{Credentials, Secret};
 pub use durable::link_or_copy_file;
 pub use identity::{Audience, Identity};
 pub use location::{Access, Cloud, Location, Service};
+pub use memory::{create_in_memory, twin_in_memory};
 
 use crate::error::{At, Error, Result};
 use crate::progress::Progress;
@@ -149,7 +151,42 @@ impl Storage {
         runtime()?.block_on(transfer::download(&*self.connection.store, files))
     }
 
+    /// Puts a synced local file at a path, in one step and in place of any that is there.
+    pub fn put_file(&self, file: &Path, path: &str) -> Result<()> {
+        match self.location.as_local() {
+            Some(root) => Ok(durable::replace_with(file, &root.join(path))?),
+            None => runtime()?.block_on(transfer::overwrite(
+                &*self.connection.store,
+                file,
+                &self.key(path)?,
+            )),
+        }
+    }
+
+    /// A local path from which a file can be read, in `folder` if it takes a download.
+    pub fn local_copy(&self, name: &str, folder: &Path) -> Result<PathBuf> {
+        if let Some(root) = self.location.as_local() {
+            return Ok(root.join(name));
+        }
+        let found = self.head(name)?.ok_or_else(|| Error::system("the file is gone").at(name))?;
+        std::fs::create_dir_all(folder).at(folder.display())?;
+        self.download(&[(found, folder.join(name))]).map(|()| folder.join(name))
+    }
+
+    /// A file's bytes, as they arrive.
+    pub fn stream(&self, path: &str) -> Result<impl std::io::Read + use<>> {
+        let found = runtime()?.block_on(self.connection.store.get(&self.key(path)?))?;
+        Ok(transfer::Download {
+            pieces: found.into_stream(),
+            piece: Bytes::new(),
+            runtime: runtime()?,
+        })
+    }
+
     pub fn copy(&self, from: &str, to: &str) -> Result<()> {
+        if let Some(root) = self.location.as_local() {
+            return Ok(durable::link_or_copy_file(&root.join(from), &root.join(to))?);
+        }
         Ok(runtime()?.block_on(self.connection.store.copy(&self.key(from)?, &self.key(to)?))?)
     }
 
@@ -195,6 +232,12 @@ impl Storage {
         let mut files: Vec<_> = objects.into_iter().filter_map(named).collect();
         files.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(files)
+    }
+
+    /// Some S3 servers ignore the condition that every seal and commit rests on.
+    pub fn probe_if_doubtful(&self, is_first_use: bool) -> Result<()> {
+        let is_doubtful = is_first_use && self.location.service() == Some(Service::S3);
+        if is_doubtful { self.probe() } else { Ok(()) }
     }
 
     /// Tries a commit's way of writing, and leaves no file behind.

@@ -2,9 +2,11 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use bytes::{Buf, Bytes};
 use futures::future::try_join_all;
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
@@ -32,34 +34,55 @@ async fn upload_one(store: &dyn ObjectStore, path: &PathBuf, key: &Key) -> Resul
         Err(_) if is_there().await => return Ok(()),
         file => file.at(path.display())?,
     };
+    let is_large = file.metadata()?.len() > PART_BYTES;
+    // OneLake takes no blocks for a blob that exists.
+    if is_large && is_there().await {
+        return Ok(());
+    }
+    match send(store, &file, key).await {
+        Err(_) if is_large && is_there().await => Ok(()),
+        sent => sent,
+    }
+}
+
+pub async fn overwrite(store: &dyn ObjectStore, path: &Path, key: &Key) -> Result<()> {
+    let file = File::open(path).at(path.display())?;
+    match send(store, &file, key).await {
+        // OneLake takes no blocks for a blob that exists.
+        Err(error)
+            if error.kind == Kind::System
+                && store.head(key).await.is_ok()
+                && file.metadata()?.len() > PART_BYTES =>
+        {
+            store.delete(key).await?;
+            send(store, &file, key).await
+        }
+        sent => sent,
+    }
+}
+
+async fn send(store: &dyn ObjectStore, file: &File, key: &Key) -> Result<()> {
     let size = file.metadata()?.len();
     if size <= PART_BYTES {
-        let (_memory, whole) = read_part(&file, 0, size).await?;
+        let (_memory, whole) = read_part(file, 0, size).await?;
         return Ok(store.put(key, whole).await.map(drop)?);
-    }
-    // OneLake takes no blocks for a blob that exists.
-    if is_there().await {
-        return Ok(());
     }
     let mut upload = store.put_multipart(key).await?;
     let sent = async {
         let mut parts = Vec::new();
         for start in (0..size).step_by(PART_BYTES as usize) {
-            let (memory, part) = read_part(&file, start, size).await?;
+            let (memory, part) = read_part(file, start, size).await?;
             let sent = upload.put_part(part);
             parts.push(tokio::spawn(async move { sent.await.inspect(|()| drop(memory)) }));
         }
         try_join_all(parts).await?.into_iter().collect::<Result<(), _>>()?;
         Ok(upload.complete().await.map(drop)?)
     };
-    match sent.await {
-        Err(_) if is_there().await => Ok(()),
-        Err(error) => {
-            let _ = upload.abort().await;
-            Err(error)
-        }
-        sent => sent,
+    let sent: Result<()> = sent.await;
+    if sent.is_err() {
+        let _ = upload.abort().await;
     }
+    sent
 }
 
 async fn read_part(
@@ -106,4 +129,21 @@ pub async fn download(store: &dyn ObjectStore, files: &[(ObjectMeta, PathBuf)]) 
         Ok(())
     };
     stream::iter(parts).try_for_each_concurrent(PARALLEL_REQUESTS, &fetch).await
+}
+
+pub struct Download {
+    pub pieces: BoxStream<'static, object_store::Result<Bytes>>,
+    pub piece: Bytes,
+    pub runtime: &'static tokio::runtime::Runtime,
+}
+
+impl std::io::Read for Download {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        while self.piece.is_empty()
+            && let Some(piece) = self.runtime.block_on(self.pieces.try_next())?
+        {
+            self.piece = piece;
+        }
+        (&mut self.piece).reader().read(buffer)
+    }
 }

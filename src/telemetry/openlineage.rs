@@ -85,7 +85,11 @@ fn inputs(report: &Report) -> Vec<Value> {
             all.iter().any(|input| input.dataset == *dataset && input.resource == read.name)
         });
         let counts = reads.map(|read| {
-            [read.rows + read.left_out.skipped_by_cursor, read.bytes, read.file_count as u64]
+            [
+                read.rows + read.left_out.skipped_by_cursor + read.left_out.filtered,
+                read.bytes,
+                read.file_count as u64,
+            ]
         });
         let sums = counts.reduce(|a, b| std::array::from_fn(|at| a[at] + b[at]));
         let mut paths = Vec::from_iter(

@@ -114,7 +114,7 @@ function readCells({ name, files, file_count, bad_files, cursor, ...read }) {
     bytes(read.bytes),
     number(read.rows),
     [
-      number(read.discarded_rows + read.skipped_by_cursor),
+      number(read.discarded_rows + read.skipped_by_cursor + read.filtered),
       bad_files.length > 0 && h("small", {}, `and ${count(bad_files.length, "bad file")}`),
     ],
     cursor && `${cursor.column}: ${cursor.from ?? "the start"} → ${cursor.to}`,

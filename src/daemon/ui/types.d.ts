@@ -72,6 +72,7 @@ interface Read {
   rows: number;
   discarded_rows: number;
   skipped_by_cursor: number;
+  filtered: number;
   cursor: { column: string; from: string | null; to: string } | null;
 }
 

@@ -3,36 +3,23 @@
 //! The library's own retry sends the same actions again without a pause, and misses a replay,
 //! a race to create the table, keys that another writer added, and rows that outlive a replace.
 
-use std::time::Duration;
-
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-
 use super::target::{Change, Target};
 use super::{Delta, actions, merge, upkeep};
-use crate::destination::{Commit, Seals, Workshop};
-use crate::error::{At, Error, Kind, Result};
+use crate::destination::{Commit, Pauses, Seals, Workshop};
+use crate::error::{At, Result};
 use crate::package::{Package, ResourceLoad, TableLoad};
 use crate::schema::TableSchema;
-
-const MAX_RETRIES: usize = 100;
 
 pub struct Loader<'a> {
     delta: &'a Delta,
     package: &'a Package,
     resource: &'a ResourceLoad,
-    pauses: ExponentialBackoff,
-    lost_races: u32,
+    pauses: Pauses,
 }
 
 impl<'a> Loader<'a> {
     pub fn new(delta: &'a Delta, package: &'a Package, resource: &'a ResourceLoad) -> Self {
-        let pauses = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(5))
-            .with_max_delay(Duration::from_millis(500))
-            .with_max_times(MAX_RETRIES)
-            .with_jitter()
-            .build();
-        Self { delta, package, resource, pauses, lost_races: 0 }
+        Self { delta, package, resource, pauses: Pauses::default() }
     }
 
     /// Gives the schema of a table that the package's files do not fit, if there is one.
@@ -41,7 +28,7 @@ impl<'a> Loader<'a> {
         workshop: &Workshop,
         on_commit: &mut dyn FnMut(&TableLoad, Commit) -> Result<()>,
     ) -> Result<Option<TableSchema>> {
-        let (resource, seals) = (self.resource, &self.delta.seals);
+        let (resource, own) = (self.resource, &self.delta.own);
         let replay_path = Seals::replay_path(self.package, resource);
         // Sealed files whose rows went into other files.
         let mut spent = Vec::new();
@@ -51,12 +38,8 @@ impl<'a> Loader<'a> {
                 Ok(tables) => tables,
                 Err(misfit) => return Ok(Some(misfit)),
             };
-            let changes = match merge::plan(
-                &tables,
-                &resource.write,
-                workshop,
-                (&seals.storage, &replay_path),
-            ) {
+            let changes = match merge::plan(&tables, &resource.write, workshop, (own, &replay_path))
+            {
                 Ok(changes) => changes,
                 // Another host may have finished the package, and cleared its files away.
                 Err(_) if self.is_loaded()? => break,
@@ -84,7 +67,7 @@ impl<'a> Loader<'a> {
             break;
         }
         spent.into_iter().try_for_each(|(table, names)| self.delta.folder(table).delete(names))?;
-        seals.storage.delete(resource.write.compares.then_some(replay_path)).map(|()| None)
+        own.delete(resource.write.compares.then_some(replay_path)).map(|()| None)
     }
 
     fn is_loaded(&self) -> Result<bool> {
@@ -138,7 +121,7 @@ impl<'a> Loader<'a> {
                     .into_iter()
                     .filter(|column| !table.before.contains(column))
                     .collect();
-                let attempts = std::mem::take(&mut self.lost_races) + 1;
+                let attempts = self.pauses.attempts();
                 return Ok(Some(Some(Commit {
                     version,
                     added,
@@ -147,14 +130,7 @@ impl<'a> Loader<'a> {
                     upkeep,
                 })));
             }
-            self.lost_races += 1;
-            let lost = || {
-                Error::new(
-                    Kind::Raced,
-                    format!("other writers won the race to commit {MAX_RETRIES} times"),
-                )
-            };
-            std::thread::sleep(self.pauses.next().ok_or_else(lost)?);
+            self.pauses.wait()?;
             match self.open(table.load)? {
                 // Another host's commit of the package may hold these very files.
                 Ok(now) if now.is_done => return Ok(None),

@@ -41,7 +41,7 @@ pub struct Log<'a> {
     pub name: &'a str,
     heads: &'a Recent<Head>,
     store: LogStoreRef,
-    engine: Arc<dyn Engine>,
+    pub engine: Arc<dyn Engine>,
 }
 
 /// A stale head costs a lost race and no more, since every commit is a compare-and-swap.
@@ -248,11 +248,13 @@ impl<'a> Log<'a> {
         Ok(self.storage.get(&entry_path(version))?.map(parse).transpose()?)
     }
 
+    pub fn snapshot(&self, version: u64) -> Result<SnapshotRef> {
+        let builder = Snapshot::builder_for(self.storage.folder_url()?);
+        Ok(builder.at_version(version).build(self.engine.as_ref())?)
+    }
+
     pub fn metadata(&self, version: u64) -> Result<Value> {
-        let snapshot = Snapshot::builder_for(self.storage.folder_url()?)
-            .at_version(version)
-            .build(self.engine.as_ref())?;
-        Ok(serde_json::to_value(snapshot.table_configuration().metadata())?)
+        Ok(serde_json::to_value(self.snapshot(version)?.table_configuration().metadata())?)
     }
 
     pub fn checkpoint(&self, head: &SnapshotRef) -> Result<()> {

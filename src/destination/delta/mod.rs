@@ -3,8 +3,9 @@
 mod actions;
 mod advice;
 mod commit;
+mod contents;
 mod log;
-mod merge;
+pub(super) mod merge;
 mod obstacles;
 mod target;
 mod undo;
@@ -16,7 +17,8 @@ use arrow::array::ArrayRef;
 
 use super::recent::Recent;
 use super::{
-    Commit, Destination, DltTable, Publisher, Seals, StoredTable, Upkeep, Upkept, Workshop, dlt,
+    AsOf, Commit, Contents, Destination, DltTable, Publisher, Seals, StoredTable, Upkeep, Upkept,
+    Workshop, dlt,
 };
 use crate::error::{At, Error, Result};
 use crate::fabric::{self, Lakehouse};
@@ -24,13 +26,15 @@ use crate::job::DestinationConfig;
 use crate::package::{DataFile, Package, ResourceLoad, TableLoad};
 use crate::parallel;
 use crate::schema::{Column, TableSchema};
-use crate::storage::{Service, Storage};
+use crate::storage::{Location, Storage};
 use commit::Loader;
 use log::{DATASET_PROPERTY, Head, Log, file_name};
 use merge::Side;
 
 pub struct Delta {
     tables: Storage,
+    /// Where `_freshet` lies.
+    own: Storage,
     seals: Seals,
     /// The dataset's name, if it lies in a lakehouse's Tables/. Fabric shows any folder there that
     /// is not a table as "Unidentified".
@@ -41,9 +45,9 @@ pub struct Delta {
 }
 
 impl Delta {
-    pub fn open(config: &DestinationConfig) -> Result<Self> {
+    pub fn open(root: &Location, config: &DestinationConfig) -> Result<Self> {
         let (dataset, is_scanned) =
-            (fabric::open(&config.dataset_location())?, config.is_in_lakehouse_tables());
+            (fabric::open(&root.join(&config.dataset))?, config.is_in_lakehouse_tables());
         let (tables, own) = match Lakehouse::of(&dataset).filter(|_| is_scanned) {
             Some(lakehouse) => {
                 let folder = lakehouse.tables_folder(&config.schema)?;
@@ -51,10 +55,10 @@ impl Delta {
             }
             None => (dataset.clone(), dataset),
         };
-        let (seals, publisher) =
-            (Seals { storage: own, ahead: Recent::default() }, Publisher::of(&tables, config));
+        let (seals, publisher) = (Seals::new(own.clone()), Publisher::of(&tables, config));
         Ok(Self {
             tables,
+            own,
             seals,
             scanned_dataset: is_scanned.then(|| config.dataset.clone()),
             publisher,
@@ -64,7 +68,7 @@ impl Delta {
     }
 
     fn folder(&self, table: &str) -> Storage {
-        if table.starts_with("_freshet") { &self.seals.storage } else { &self.tables }.within(table)
+        if table.starts_with("_freshet") { &self.own } else { &self.tables }.within(table)
     }
 
     fn log<'a>(&'a self, table: &'a str) -> Result<Log<'a>> {
@@ -98,7 +102,7 @@ impl Destination for Delta {
 
     fn check(&self) -> Result<()> {
         self.table_names()?;
-        self.seals.storage.probe()
+        self.own.probe()
     }
 
     fn advice(&self, table: &str, workshop: &Workshop) -> Result<Vec<String>> {
@@ -115,9 +119,7 @@ impl Destination for Delta {
         let read = |at: usize| match at.checked_sub(tables.len()).map(|at| paths.get(at)) {
             // A table that cannot be read is dealt with when it is needed.
             None => self.with_log(&tables[at], |log| log.head()).map(drop).or(Ok(())),
-            Some(Some(path)) => {
-                self.seals.storage.get(path).map(|file| self.seals.ahead.put(path, file))
-            }
+            Some(Some(path)) => self.own.get(path).map(|file| self.seals.ahead.put(path, file)),
             Some(None) => self.table_names().map(drop),
         };
         parallel::map(threads, if threads > 1 { tables.len() + paths.len() + 1 } else { 0 }, read)
@@ -170,7 +172,11 @@ impl Destination for Delta {
         })
     }
 
-    fn check_vacant(&self, table: &str) -> Result<()> {
+    fn contents(&self, table: &str, as_of: Option<AsOf>) -> Result<Option<Contents>> {
+        self.with_log(table, |log| contents::contents(log, as_of))
+    }
+
+    fn check_vacant(&self, table: &str, _: &str) -> Result<()> {
         if !self.table_names()?.iter().any(|name| name == table) {
             return Ok(());
         }
@@ -188,10 +194,7 @@ impl Destination for Delta {
     }
 
     fn reserve(&self, package: &Package) -> Result<()> {
-        // Some S3 servers ignore the condition that every seal and commit rests on.
-        if package.number == 1 && self.tables.location.service() == Some(Service::S3) {
-            self.seals.storage.probe()?;
-        }
+        self.own.probe_if_doubtful(package.number == 1)?;
         let Some(dataset) = &self.scanned_dataset else { return Ok(()) };
         package
             .resources
@@ -200,27 +203,12 @@ impl Destination for Delta {
     }
 
     fn upload(&self, tables: &[&TableLoad], folder: &Path) -> Result<()> {
-        let upload = |table: usize| {
-            let TableLoad { name, files, .. } = tables[table];
-            self.folder(name).upload(
-                &Vec::from_iter(files.iter().map(|file| folder.join(name).join(&file.name))),
-                "",
-            )
-        };
         self.names.clear();
-        parallel::map(self.tables.parallelism(), tables.len(), upload).map(drop)
+        super::upload(tables, folder, |table| self.folder(table))
     }
 
     fn fetch(&self, table: &str, file: &DataFile, folder: &Path) -> Result<PathBuf> {
-        let storage = self.folder(table);
-        if let Some(table) = storage.location.as_local() {
-            return Ok(table.join(&file.name));
-        }
-        let found = storage
-            .head(&file.name)?
-            .ok_or_else(|| Error::system("the file is gone").at(&file.name))?;
-        std::fs::create_dir_all(folder).at(folder.display())?;
-        storage.download(&[(found, folder.join(&file.name))]).map(|()| folder.join(&file.name))
+        self.folder(table).local_copy(&file.name, folder)
     }
 
     fn discard(&self, table: &TableLoad) -> Result<()> {

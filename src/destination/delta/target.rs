@@ -121,7 +121,7 @@ impl Change {
         let Some((probe, read)) = &self.read else {
             return Ok(before.partition_by == now.partition_by);
         };
-        let found = probe.filter(now, now.files()?);
+        let found = probe.filter(now.files()?);
         Ok(before.partition_by == now.partition_by
             && found.len() == read.len()
             && found.iter().zip(read).all(|(a, b)| is_same_file(a, b)))

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::actions::remove;
 use super::log::{HISTORY_PROPERTY, Log, app_id, file_name};
+use crate::destination::Pauses;
 use crate::error::{Error, Kind, Result};
 use crate::package::Package;
 
@@ -88,7 +89,7 @@ pub fn undo(log: &Log, package: &Package, only_checks: bool) -> Result<Option<u6
         vec![transaction],
     );
     match log.append(stored.version + 1, entry.get_bytes()?) {
-        Ok(false) => Err(Error::new(Kind::Raced, "other writers keep winning the race to commit")),
+        Ok(false) => Err(Pauses::lost()),
         // No other host can write where we cannot.
         Err(error) if is_mark && error.kind == Kind::System => Ok(None),
         appended => appended.map(|_| (!is_mark).then_some(stored.version + 1)),

@@ -33,7 +33,7 @@ use remote::Remote;
 pub struct Filesystem {
     pub config: SourceConfig,
     pub own_folders: Vec<PathBuf>,
-    pub dataset: Location,
+    pub dataset: Option<Location>,
 }
 
 impl Source for Filesystem {
@@ -186,7 +186,7 @@ impl Filesystem {
 
     fn list(&self, resource: &Resource, remote: Option<&Remote>) -> Result<Vec<Listed>> {
         if let Some(remote) = remote {
-            return remote.list(resource, &self.dataset);
+            return remote.list(resource, self.dataset.as_ref());
         }
         let named = |name: String, path: &PathBuf| {
             listing::one(&name, path)?

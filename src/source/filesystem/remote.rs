@@ -47,11 +47,14 @@ impl Remote {
     }
 
     /// Sorted by name. What lies in `dataset` is never input.
-    pub fn list(&self, resource: &Resource, dataset: &Location) -> Result<Vec<Listed>> {
+    pub fn list(&self, resource: &Resource, dataset: Option<&Location>) -> Result<Vec<Listed>> {
         let (pattern, url) = (Pattern::of(resource), self.storage.location.url() + "/");
-        let dataset = dataset.as_onelake().map_or(Ok(dataset.url()), |_| {
-            fabric::open(dataset).map(|found| found.location.url())
-        })? + "/";
+        let dataset = match dataset {
+            Some(dataset) if dataset.as_onelake().is_some() => {
+                fabric::open(dataset)?.location.url()
+            }
+            other => other.map(Location::url).unwrap_or_default(),
+        } + "/";
         let is_ours = |name: &str| {
             name.starts_with("_freshet/")
                 || dataset.starts_with(&url)

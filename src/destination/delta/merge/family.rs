@@ -16,7 +16,7 @@ use crate::destination::delta::target::{Change, Target};
 use crate::destination::{Tally, Workshop};
 use crate::error::Result;
 use crate::job::WriteRules;
-use crate::schema::{Column, ColumnType, LIST_INDEX, PARENT_ID, ROW_ID, is_within};
+use crate::schema::{Column, ColumnType, PARENT_ID, ROW_ID, is_within};
 
 pub struct Children<'a> {
     /// Parents before their children, each with its new and its stored rows.
@@ -112,12 +112,8 @@ impl<'a> Children<'a> {
             if !self.rules.is_compared(path) {
                 continue;
             }
-            let is_compared = |name: &String| {
-                name == LIST_INDEX
-                    || self.rules.is_compared(name)
-                        && self.rules.is_compared(&format!("{path}__{name}"))
-            };
-            let is_compared = |column: &&Column| is_compared(&column.name);
+            let is_compared =
+                |column: &&Column| self.rules.is_compared_in_child(path, &column.name);
             let (columns, place): (Vec<_>, _) =
                 (side.columns.iter().filter(is_compared).collect(), xxh3_64(path.as_bytes()));
             // A few groups at a time, so that only the sums pile up.

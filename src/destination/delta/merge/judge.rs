@@ -121,12 +121,11 @@ impl Judge<'_> {
 
     /// The columns by which two records are the same or not.
     pub(super) fn compared(&self) -> Vec<&Column> {
-        // A record brings a row back that was deleted softly.
-        let revives = |name: &String| Some(name) == self.rules.stamps.deleted_at.as_ref();
-        let is_stamp = |name: &String| self.rules.stamps.all().any(|stamp| stamp == name);
-        let is_compared =
-            |name: &String| revives(name) || !is_stamp(name) && self.rules.is_compared(name);
-        self.new.columns.iter().filter(|column| is_compared(&column.name)).collect()
+        self.new
+            .columns
+            .iter()
+            .filter(|column| self.rules.is_compared_in_root(&column.name))
+            .collect()
     }
 
     fn tombstones(&self) -> Result<Marks> {

@@ -18,15 +18,15 @@ mod scan;
 mod side;
 mod split;
 
-pub use partition::{folder as partition_folder, text as value_text};
-pub use probe::Probe;
+pub use partition::{folder as partition_folder, repeated as partition_value, text as value_text};
+pub use probe::{Probe, logged_bounds};
 pub use side::Side;
 
 use super::target::{Change, Target};
 use crate::destination::Workshop;
 use crate::error::Result;
 use crate::job::WriteRules;
-use crate::schema::{Column, ROW_ID, is_within};
+use crate::schema::{Column, ROW_ID};
 use crate::storage::Storage;
 use family::Children;
 use judge::{Judge, Verdicts};
@@ -85,7 +85,7 @@ fn plan_family(
 ) -> Result<Vec<Change>> {
     let new = Side::of_package(root, workshop)?;
     let probe = Probe::of(&new, rules);
-    let read = probe.filter(root, root.files_to_merge(rules)?);
+    let read = probe.filter(root.files_to_merge(rules)?);
     let mut stored = Side::of_stored(root, read.clone(), workshop)?;
     stored.prune(&probe);
     let children = Children::open(children, &root.load.name, rules, workshop)?;
@@ -98,7 +98,7 @@ fn plan_family(
     let carried: Vec<Column> = root
         .columns
         .iter()
-        .filter(|column| is_kept(&column.name, rules) != is_in_place)
+        .filter(|column| rules.is_kept(&column.name) != is_in_place)
         .cloned()
         .collect();
     let judge =
@@ -127,14 +127,4 @@ fn plan_family(
     writer.revise(&stored, &stored_edits, &mut change)?;
     changes.push(change);
     Ok(changes)
-}
-
-/// Whether an updated row keeps the value that it has in this column.
-fn is_kept(column: &str, rules: &WriteRules) -> bool {
-    column == ROW_ID
-        || [&rules.stamps.created_at, &rules.stamps.valid_from]
-            .into_iter()
-            .flatten()
-            .any(|stamp| stamp == column)
-        || rules.update_exclude.iter().any(|name| is_within(column, name))
 }

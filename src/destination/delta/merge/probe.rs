@@ -4,7 +4,6 @@ use deltalake::kernel::Add;
 use serde_json::Value as Json;
 
 use super::Side;
-use crate::destination::delta::target::Target;
 use crate::job::{WriteDisposition, WriteRules};
 use crate::package::Bounds;
 use crate::schema::{Column, ColumnType, Stored, Value};
@@ -35,13 +34,11 @@ impl Probe {
         self.0.iter().any(|key| key.iter().all(|(column, run)| overlap(run, &bounds_of(column))))
     }
 
-    pub fn filter(&self, table: &Target, mut files: Vec<Add>) -> Vec<Add> {
+    pub fn filter(&self, mut files: Vec<Add>) -> Vec<Add> {
         files.retain(|file| {
             let stats: Json =
                 file.stats.as_deref().and_then(|stats| stats.parse().ok()).unwrap_or_default();
-            self.may_match(|column| {
-                logged_bounds(file, &stats, column, table).unwrap_or(Bounds::Unknown)
-            })
+            self.may_match(|column| logged_bounds(file, &stats, column))
         });
         files
     }
@@ -59,12 +56,14 @@ fn overlap(run: &Bounds, stored: &Bounds) -> bool {
     }
 }
 
-fn logged_bounds(file: &Add, stats: &Json, column: &Column, table: &Target) -> Option<Bounds> {
+pub fn logged_bounds(file: &Add, stats: &Json, column: &Column) -> Bounds {
+    stated_bounds(file, stats, column).unwrap_or(Bounds::Unknown)
+}
+
+fn stated_bounds(file: &Add, stats: &Json, column: &Column) -> Option<Bounds> {
     use ColumnType::{Bigint, Bool, Byte, Date, Int, Short, Text, Timestamp};
     let text = |side: &str| match &stats[side][&column.name] {
-        _ if table.partition_by.contains(&column.name) => {
-            file.partition_values.get(&column.name)?.clone()
-        }
+        _ if let Some(value) = file.partition_values.get(&column.name) => value.clone(),
         Json::String(text) => Some(text.clone()),
         Json::Null => None,
         other => Some(other.to_string()),
