@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Run a freshet job file with dlt: `dlt_peer.py run <job>`, in a project folder.
 
-Tables go to dlt's Delta destination. With DLT_PEER_VIA=duckdb, and for scd2, which
-that destination lacks, they go to DuckDB and are then copied out as Delta tables.
+Tables go to the dlt destination that the job names. With DLT_PEER_VIA=duckdb, and for scd2,
+which dlt's Delta destination lacks, they go to DuckDB and are then copied out as Delta tables.
 """
 
 import json
@@ -22,6 +22,7 @@ import orjson
 BATCH = 10_000
 NOT_OFFERED = 77  # the exit status that tells the benchmark to leave dlt out
 PASSED_ON = {"primary_key", "merge_key", "max_table_nesting", "schema_contract"}
+FORMATS = {"duckdb": "parquet"}
 MAPPED = {"glob", "write_disposition", "columns", "incremental", "nested_types"}
 MAPPED |= {"dedup_sort", "hard_delete", "naming"}
 
@@ -111,9 +112,11 @@ def run(job: str) -> None:
     state.mkdir(parents=True, exist_ok=True)
     ledger = state / "files.json"
     seen = json.loads(ledger.read_text()) if ledger.exists() else {}
-    delta = os.environ.get("DLT_PEER_VIA") != "duckdb" and all(
-        spec.get("write_disposition") != "scd2" for spec in specs.values()
+    kind = target.get("type", "delta")
+    is_copied = os.environ.get("DLT_PEER_VIA") == "duckdb" or any(
+        spec.get("write_disposition") == "scd2" for spec in specs.values()
     )
+    database = state / "peer.duckdb" if is_copied else lake if kind == "duckdb" else None
     resources = []
     for name, spec in specs.items():
         replace = spec.get("write_disposition") == "replace"
@@ -124,21 +127,22 @@ def run(job: str) -> None:
             if replace or seen.get(key) != version:
                 files.append(path)
                 seen[key] = version
-        resources.append(resource(name, spec, files, delta))
+        resources.append(resource(name, spec, files, kind == "delta" and not is_copied))
     pipeline = dlt.pipeline(
         pipeline_name=job,
         pipelines_dir=str(state),
         dataset_name=target["dataset"],
-        destination=dlt.destinations.filesystem(lake.as_uri())
-        if delta
-        else dlt.destinations.duckdb(str(state / "peer.duckdb")),
+        destination=dlt.destinations.duckdb(str(database))
+        if database
+        else dlt.destinations.filesystem(lake.as_uri()),
     )
     try:
-        pipeline.run(resources)
+        # dlt's default for DuckDB, INSERT statements, is slower than Parquet.
+        pipeline.run(resources, loader_file_format=target.get("file_format", FORMATS.get(kind)))
     except Exception:
         pipeline.abort_packages()  # the next run reads these files again
         raise
-    if not delta:
+    if is_copied:
         copy_to_delta(pipeline, lake / target["dataset"])
     ledger.write_text(json.dumps(seen))
 

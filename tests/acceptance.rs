@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::support::facts::{self, Stamps};
-use crate::support::store::Kind;
+use crate::support::store::{Kind, Store};
 use crate::support::{Project, parquet, tables};
 
 #[derive(Deserialize)]
@@ -27,16 +27,25 @@ struct Step {
 }
 
 fn run_case(path: &Path, kind: Kind) -> Result<(), String> {
-    let case: Case = toml::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
+    let mut case: Case = toml::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
     let project = Project::on(kind);
+    let is_warehouse = matches!(project.store, Store::Warehouse(_));
+    if is_warehouse && case.job.contains("[destination]") {
+        let mut job: toml::Table = case.job.parse().unwrap();
+        let keys = format!("dataset = 'bronze'\n{}", project.store.keys(""));
+        job["destination"] = keys.parse::<toml::Table>().unwrap().into();
+        case.job = job.to_string();
+    }
     project.set_job("job", &case.job);
     let job: toml::Table =
         std::fs::read_to_string(project.path("jobs/job.toml")).unwrap().parse().unwrap();
     let key = |table: &str, key: &str| job[table][key].as_str().unwrap();
     let landing = key("source", "url");
-    let dataset = || match case.job.contains("[source]") {
-        true => project.path(key("destination", "url")).join(key("destination", "dataset")),
-        false => project.dataset(),
+    let tables = || match case.job.contains("[source]") && !is_warehouse {
+        true => tables::read_all(
+            &project.path(key("destination", "url")).join(key("destination", "dataset")),
+        ),
+        false => project.tables(),
     };
     let (mut columns, mut rows, mut stamps) = (BTreeMap::new(), String::new(), Stamps::default());
     for step in case.step {
@@ -62,7 +71,7 @@ fn run_case(path: &Path, kind: Kind) -> Result<(), String> {
             return Err(format!("step {}: status {:?}: {}", stamps.step, ran.status, ran.stderr));
         }
         (columns, rows) = (step.columns.unwrap_or(columns), step.rows.unwrap_or(rows));
-        let found = facts::of_tables(&tables::read_all(&dataset()), &mut stamps);
+        let found = facts::of_tables(&tables(), &mut stamps);
         if let Some(difference) = facts::difference(expected(&columns, &rows), found) {
             return Err(format!("step {}: {difference}", stamps.step));
         }

@@ -14,7 +14,11 @@ mod merges;
 mod model;
 mod packages;
 mod parquet_files;
+#[cfg(feature = "sql")]
+mod plain_files;
 mod properties;
+#[cfg(feature = "sql")]
+mod queries;
 mod recovery;
 mod rejects;
 mod saved_tables;
@@ -22,5 +26,9 @@ mod sources;
 mod stores;
 mod support;
 mod telemetry;
+#[cfg(feature = "sql")]
+mod transforms;
 mod upkeep;
+#[cfg(feature = "sql")]
+mod warehouses;
 mod write_model;

@@ -94,6 +94,13 @@ macro_rules! suite {
             }
 
             #[test]
+            #[cfg(feature = "sql")]
+            $(#[$attribute])?
+            fn plain_files_are_written_and_queried() {
+                crate::plain_files::keeps_every_value($kind);
+            }
+
+            #[test]
             $(#[$attribute])?
             fn large_files_go_in_parts() {
                 moves_large_files($kind);

@@ -7,6 +7,7 @@ use crate::model::{Model, Record, Rules};
 use crate::properties::{assert_agrees, pick, run_finely, seeds};
 use crate::support::Project;
 use crate::support::facts::Stamps;
+use crate::support::store::Kind;
 
 #[derive(Debug, Default)]
 struct Job {
@@ -56,7 +57,7 @@ impl Job {
         }
     }
 
-    fn keys(&self, random: &mut Rng) -> String {
+    fn keys(&self, random: &mut Rng, is_delta: bool) -> String {
         let keys = [
             (
                 true,
@@ -77,8 +78,8 @@ impl Job {
             (self.compare_exclude, "compare_exclude = 'rank'".into()),
             (self.update_exclude, "update_exclude = 'note'".into()),
             (self.incremental, "incremental.cursor_path = 'seq'".into()),
-            (random.u8(..4) == 0, "partition_by = 'day'".into()),
-            (random.bool(), "deletion_vectors = true".into()),
+            (random.u8(..4) == 0 && is_delta, "partition_by = 'day'".into()),
+            (random.bool() && is_delta, "deletion_vectors = true".into()),
         ];
         keys.into_iter().filter(|key| key.0).map(|key| key.1 + "\n").collect()
     }
@@ -212,10 +213,18 @@ fn record(random: &mut Rng, has_children: bool, step: usize) -> Value {
 
 #[test]
 fn every_way_to_write_gives_the_tables_of_the_model() {
-    for seed in 0..seeds().end * 3 {
+    run(Kind::Local, seeds().end * 3);
+}
+
+pub fn run(kind: Kind, seeds: u64) {
+    for seed in 0..seeds {
         let random = &mut Rng::with_seed(seed);
         let (job, has_children) = (Job::random(random), random.u8(..3) == 0);
-        let project = Project::with_resource(&job.keys(random));
+        let project = Project::on(kind);
+        project.set_job(
+            "job",
+            &format!("[resources.rows]\n{}", job.keys(random, kind == Kind::Local)),
+        );
         let (mut model, mut stamps, mut loaded) =
             (Model::default(), Stamps::default(), Vec::<Value>::new());
         for step in 1..=5 {

@@ -11,6 +11,7 @@ use super::text;
 use crate::error::{At, Carried, Error, Kind, Result};
 use crate::format::output;
 use crate::job::{Codec, FileFormat, Project, Size};
+use crate::normalize::Tuning;
 use crate::query::Query;
 use crate::words::count;
 
@@ -56,7 +57,7 @@ pub fn run(project: &Project, arguments: Arguments, json: bool) -> Result<()> {
             Format::Parquet => FileFormat::Parquet,
         };
         check_names(&schema, format)?;
-        output::write(batches, &schema, (format, codec), sink)
+        output::write(batches, &schema, (format, codec), Tuning::default().threads, sink)
     };
     let Some(output) = output.map(|output| project.root.join(output)) else {
         return match write(&mut BufWriter::with_capacity(64 << 10, Stdout)) {

@@ -29,7 +29,8 @@ pub struct Contents {
 
 pub enum Body {
     Parquet(ParquetFiles),
-    Rows(Arc<dyn Reader>),
+    /// Parts that can be read side by side.
+    Rows(Vec<Arc<dyn Reader>>),
 }
 
 pub struct ParquetFiles {

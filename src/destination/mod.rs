@@ -115,7 +115,7 @@ pub trait Destination {
     /// Takes back a package's commit with another one, if it has made one and that is safe.
     /// It may be called twice.
     /// Gives the version that takes its rows back, if it made one.
-    fn undo(&self, package: &Package, table: &str, only_checks: bool) -> Result<Option<u64>>;
+    fn undo(&self, package: &Package, table: &TableLoad, only_checks: bool) -> Result<Option<u64>>;
 
     /// Whether the table has a commit of the package that is not undone.
     fn holds(&self, package: &Package, table: &str) -> Result<bool>;

@@ -15,12 +15,14 @@ use parquet::file::properties::WriterProperties;
 use super::Role;
 use crate::error::Result;
 use crate::job::{Codec, FileFormat};
+use crate::parallel;
 
 /// Gives the number of rows.
 pub fn write(
     batches: impl Iterator<Item = Result<RecordBatch>>,
     schema: &SchemaRef,
     (format, codec): (FileFormat, Codec),
+    threads: usize,
     mut sink: impl Write + Send,
 ) -> Result<u64> {
     let mut rows = 0;
@@ -29,15 +31,17 @@ pub fn write(
         (FileFormat::Parquet, _) => write_parquet(batches, schema, codec, &mut sink)?,
         (_, Codec::Gzip) => {
             let mut packer = flate2::write::GzEncoder::new(&mut sink, flate2::Compression::fast());
-            write_text(batches, schema, format, &mut packer)?;
+            write_text(batches, schema, (format, threads), &mut packer)?;
             packer.finish()?;
         }
         (_, Codec::Zstd) => {
             let mut packer = zstd::Encoder::new(&mut sink, 1)?;
-            write_text(batches, schema, format, &mut packer)?;
+            write_text(batches, schema, (format, threads), &mut packer)?;
             packer.finish()?;
         }
-        (_, Codec::None | Codec::Snappy) => write_text(batches, schema, format, &mut sink)?,
+        (_, Codec::None | Codec::Snappy) => {
+            write_text(batches, schema, (format, threads), &mut sink)?
+        }
     }
     Ok(sink.flush().map(|()| rows as u64)?)
 }
@@ -66,7 +70,7 @@ fn write_parquet(
 fn write_text(
     batches: impl Iterator<Item = Result<RecordBatch>>,
     schema: &SchemaRef,
-    format: FileFormat,
+    (format, threads): (FileFormat, usize),
     sink: &mut dyn Write,
 ) -> Result<()> {
     let mut text = Vec::new();
@@ -74,15 +78,25 @@ fn write_text(
         schema.fields().iter().for_each(|field| push_cell(Some(field.name()), &mut text));
         end_row(&mut text);
     }
-    for batch in batches {
-        match format {
-            FileFormat::Csv => push_csv(&batch?, &mut text)?,
-            _ => push_json(batch?, schema, &mut text)?,
+    sink.write_all(&text)?;
+    let mut batches = batches.fuse();
+    loop {
+        let some = batches.by_ref().take(2 * threads).collect::<Result<Vec<_>>>()?;
+        if some.is_empty() {
+            return Ok(());
         }
-        sink.write_all(&text)?;
-        text.clear();
+        let spell = |at: usize| {
+            let mut text = Vec::new();
+            match format {
+                FileFormat::Csv => push_csv(&some[at], &mut text),
+                _ => push_json(some[at].clone(), schema, &mut text),
+            }
+            .map(|()| text)
+        };
+        parallel::map(threads, some.len(), spell)?
+            .iter()
+            .try_for_each(|text| sink.write_all(text))?;
     }
-    Ok(sink.write_all(&text)?)
 }
 
 fn push_json(batch: RecordBatch, schema: &SchemaRef, text: &mut Vec<u8>) -> Result<()> {

@@ -1,10 +1,6 @@
 //! Finds the table that a query names.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use datafusion::catalog::MemTable;
 
 use crate::destination::{self, AsOf, Contents, Destination};
 use crate::error::{At, Error, Result};
@@ -145,8 +141,8 @@ impl Catalog {
         )
     }
 
-    /// For SHOW TABLES.
-    pub fn listing(&mut self) -> Result<Arc<MemTable>> {
+    /// The dataset, name and URL of every table.
+    pub fn listing(&mut self) -> Result<Vec<[String; 3]>> {
         let mut rows = Vec::new();
         for (_, config) in self.select(|_| true) {
             let destination = self.open(&config).at(format!("dataset `{}`", config.dataset))?;
@@ -159,14 +155,7 @@ impl Catalog {
                 }
             }
         }
-        let column = |at: usize| {
-            Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row[at]))) as ArrayRef
-        };
-        let batch = RecordBatch::try_from_iter([
-            ("dataset", column(0)),
-            ("table", column(1)),
-            ("url", column(2)),
-        ])?;
-        Ok(Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?))
+        rows.sort();
+        Ok(rows)
     }
 }

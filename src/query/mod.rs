@@ -20,22 +20,25 @@ mod table;
 
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::catalog::{MemoryCatalogProvider, MemorySchemaProvider, TableProvider};
 use datafusion::common::TableReference;
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
+use datafusion::sql::parser::Statement;
 use tokio::runtime::Runtime;
 
 use crate::error::{Carried, Error, Kind, Result};
+use crate::format::Role;
 use crate::job::Project;
+use crate::schema::ColumnType;
 use catalog::Catalog;
 pub use formula::{Formulas, Program};
 pub use results::Results;
-use statement::Parsed;
+use statement::{Parsed, Versions};
 use table::Table;
 
 const USUAL_MEMORY: usize = 1 << 30;
@@ -52,27 +55,54 @@ pub struct Query {
 impl Query {
     /// Fixes which files of each table are read, and reads no row yet.
     pub fn new(project: &Project, sql: &str) -> Result<Self> {
+        match statement::parse(sql)? {
+            Parsed::Rows(statement, versions) => Self::plan(project, statement, &versions),
+            Parsed::ShowTables => {
+                Self::of_texts(["dataset", "table", "url"], &Catalog::new(project).listing()?)
+            }
+            Parsed::Describe(sql) => {
+                let describe = |field: &FieldRef| match ColumnType::from_arrow(
+                    field.data_type(),
+                    &str::to_owned,
+                ) {
+                    _ if Role::of(field) == Some(Role::Json) => {
+                        [field.name().clone(), ColumnType::Json.to_string()]
+                    }
+                    own => [field.name().clone(), own.to_string()],
+                };
+                Self::of_texts(
+                    ["column", "type"],
+                    &Vec::from_iter(
+                        Self::new(project, &sql)?.schema().fields().iter().map(describe),
+                    ),
+                )
+            }
+        }
+    }
+
+    fn of_texts<const N: usize>(names: [&str; N], rows: &[[String; N]]) -> Result<Self> {
+        let column = |at: usize| {
+            Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row[at]))) as ArrayRef
+        };
+        let batch = RecordBatch::try_from_iter(names.into_iter().zip((0..).map(column)))?;
+        let (state, plan) = context().read_batch(batch).map_err(mistake)?.into_parts();
+        Ok(Self { state, plan, tables: Vec::new(), memory: USUAL_MEMORY })
+    }
+
+    fn plan(project: &Project, statement: Statement, versions: &Versions) -> Result<Self> {
         let (context, mut catalog, mut tables) = (context(), Catalog::new(project), Vec::new());
-        let Parsed { statement, versions, lists_tables } = statement::parse(sql)?;
         let state = context.state();
-        for name in state.resolve_table_references(&statement).map_err(mistake)? {
-            let table: Arc<dyn TableProvider> = match versions.get(name.table()) {
-                _ if lists_tables => catalog.listing()?,
-                None if name.schema().is_none()
-                    && state.table_functions().contains_key(name.table()) =>
-                {
-                    continue;
-                }
-                version => {
-                    let (own, as_of) =
-                        version.map_or((name.table(), None), |(own, as_of)| (own, Some(*as_of)));
-                    let (url, contents) =
-                        catalog.find(name.catalog(), name.schema(), own, as_of)?;
-                    tables.extend((!tables.contains(&url)).then_some(url));
-                    Arc::new(Table::new(contents))
-                }
-            };
-            register(&context, name, table).map_err(mistake)?;
+        let is_function = |name: &TableReference| {
+            name.schema().is_none() && state.table_functions().contains_key(name.table())
+        };
+        let names = state.resolve_table_references(&statement).map_err(mistake)?;
+        for name in names.into_iter().filter(|name| !is_function(name)) {
+            let (own, as_of) = versions
+                .get(name.table())
+                .map_or((name.table(), None), |(own, as_of)| (own, Some(*as_of)));
+            let (url, contents) = catalog.find(name.catalog(), name.schema(), own, as_of)?;
+            tables.extend((!tables.contains(&url)).then_some(url));
+            register(&context, name, Arc::new(Table::new(contents))).map_err(mistake)?;
         }
         let state = context.state();
         let plan = runtime()?.block_on(state.statement_to_plan(statement)).map_err(mistake)?;

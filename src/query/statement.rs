@@ -19,12 +19,14 @@ use crate::schema::{ColumnType, Point};
 
 const MAX_BYTES: usize = 1 << 20;
 
-pub struct Parsed {
-    pub statement: Statement,
-    /// The name that stands for an earlier version of a table, with that table.
-    pub versions: HashMap<String, (String, AsOf)>,
-    /// Its one table is the list of all tables.
-    pub lists_tables: bool,
+/// Each name that stands for an earlier version of a table, with that table.
+pub type Versions = HashMap<String, (String, AsOf)>;
+
+pub enum Parsed {
+    Rows(Statement, Versions),
+    /// The columns of this query.
+    Describe(String),
+    ShowTables,
 }
 
 pub fn not_a_query() -> Error {
@@ -45,23 +47,19 @@ pub fn parse(sql: &str) -> Result<Parsed> {
     let [mut statement] =
         statements.map_err(Error::usage)?.try_into().map_err(|_| not_a_query())?;
     match statement {
-        ast::Statement::ShowTables { .. } => {
-            return Ok(Parsed {
-                lists_tables: true,
-                ..parse("SELECT * FROM tables ORDER BY 1, 2, 3")?
-            });
+        ast::Statement::ShowTables { .. } => return Ok(Parsed::ShowTables),
+        ast::Statement::ExplainTable { table_name, .. } => {
+            return Ok(Parsed::Describe(format!("SELECT * FROM {table_name}")));
         }
-        ast::Statement::Query(_)
-        | ast::Statement::Explain { .. }
-        | ast::Statement::ExplainTable { .. } => {}
+        ast::Statement::Query(_) | ast::Statement::Explain { .. } => {}
         _ => return Err(not_a_query()),
     }
     let _ = statement.visit(&mut Aliases(&versions));
-    Ok(Parsed { statement: Statement::Statement(statement.into()), versions, lists_tables: false })
+    Ok(Parsed::Rows(Statement::Statement(statement.into()), versions))
 }
 
 /// Turns `orders VERSION AS OF 3` into one name. The dialects that know the clause read "x" as text.
-fn name_versions(tokens: &mut Vec<TokenWithSpan>) -> Result<HashMap<String, (String, AsOf)>> {
+fn name_versions(tokens: &mut Vec<TokenWithSpan>) -> Result<Versions> {
     let (mut versions, mut at) = (HashMap::new(), 0);
     while let Some(window) = tokens.get(at..at + 5) {
         let keyword = |at: usize| {
@@ -112,7 +110,7 @@ fn name_versions(tokens: &mut Vec<TokenWithSpan>) -> Result<HashMap<String, (Str
 }
 
 /// Lets a query call an earlier version by its table's name.
-struct Aliases<'a>(&'a HashMap<String, (String, AsOf)>);
+struct Aliases<'a>(&'a Versions);
 
 impl VisitorMut for Aliases<'_> {
     type Break = ();

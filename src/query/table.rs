@@ -154,12 +154,13 @@ impl TableProvider for Table {
         };
         match &self.contents.body {
             Body::Parquet(files) => self.scan_files(state, files, wanted),
-            Body::Rows(reader) => {
+            Body::Rows(parts) => {
                 let (schema, limit) = (wanted.schema.clone(), wanted.limit);
-                let scan = Arc::new(Scan(reader.clone(), wanted));
+                let scans =
+                    parts.iter().map(|part| Arc::new(Scan(part.clone(), wanted.clone())) as _);
                 Ok(Arc::new(StreamingTableExec::try_new(
                     schema,
-                    vec![scan],
+                    scans.collect(),
                     None,
                     [],
                     false,

@@ -266,9 +266,15 @@ impl Run<'_> {
         let (error, job) = (error.clone(), &self.job.name);
         self.report.stuck = Some(stuck);
         if !self.job.auto_abort_on_terminal_error {
+            let is_sealed = !matches!(self.pipeline.staged(), Ok(Some(_)));
+            let fail = if is_sealed {
+                &format!("`freshet packages fail {job} {stuck} TABLE` or ")
+            } else {
+                ""
+            };
             return Err(error.with_outcome(format!(
                 "Package {stuck} is pending: runs try it again, and read nothing new until it is loaded.\n  \
-                 If the cause cannot be mended, use `freshet packages fail {job} {stuck} TABLE` or `freshet packages abort {job} {stuck}`."
+                 If the cause cannot be mended, use {fail}`freshet packages abort {job} {stuck}`."
             )));
         }
         Err(error.with_outcome(match self.abort(stuck) {

@@ -292,7 +292,7 @@ impl Run<'_> {
         only_checks: bool,
     ) -> Result<()> {
         for table in tables.iter().rev() {
-            if let Some(version) = self.destination.undo(package, &table.name, only_checks)? {
+            if let Some(version) = self.destination.undo(package, table, only_checks)? {
                 let (name, url) = (table.name.clone(), self.destination.url(&table.name));
                 self.report.undone.push(UndoReport { name, url, package: package.number, version });
             }

@@ -70,6 +70,15 @@ def minio() -> Iterator[str]:
             yield f"http://127.0.0.1:{port}"
 
 
+@contextmanager
+def snowflake() -> Iterator[str]:
+    """An emulator. Gives an address for the driver, with DATABASE in place of the database."""
+    port = free_port()
+    with serving(["fakesnow", "--server", "--port", str(port)], port, {}):
+        settings = "account=fakesnow&protocol=http&disableTelemetry=true&disableOCSPChecks=true"
+        yield f"{ACCOUNT}:{PASSWORD}@127.0.0.1:{port}/DATABASE?{settings}"
+
+
 def as_server_user(folder: str, command: list[str]) -> list[str]:
     """Database servers refuse to run as root."""
     if os.geteuid() != 0:

@@ -8,6 +8,7 @@ pub mod parquet;
 pub mod receiver;
 pub mod store;
 pub mod tables;
+pub mod warehouse;
 
 use std::fs;
 use std::io::Write;
@@ -160,22 +161,60 @@ impl Project {
         );
     }
 
+    /// The paths of the project's files that hold some text, sorted.
+    pub fn files_holding(&self, text: &str) -> Vec<String> {
+        let root = self.folder.path();
+        let files = walkdir::WalkDir::new(root)
+            .into_iter()
+            .flatten()
+            .filter(|entry| entry.file_type().is_file());
+        let holding = files
+            .filter(|file| String::from_utf8_lossy(&fs::read(file.path()).unwrap()).contains(text));
+        let mut paths = Vec::from_iter(
+            holding.map(|file| file.path().strip_prefix(root).unwrap().display().to_string()),
+        );
+        paths.sort();
+        paths
+    }
+
     pub fn dataset(&self) -> PathBuf {
         self.store.mirror_lake(self.folder.path());
         self.path("lake/bronze")
     }
 
     pub fn tables(&self) -> Vec<Table> {
-        tables::read_all(&self.dataset())
+        match &self.store {
+            Store::Warehouse(warehouse) => warehouse.tables(),
+            _ => tables::read_all(&self.dataset()),
+        }
     }
 
     pub fn table(&self, name: &str) -> Table {
-        Table::read(&self.dataset().join(name)).expect("the table exists")
+        self.find_table(name).expect("the table exists")
+    }
+
+    fn find_table(&self, name: &str) -> Option<Table> {
+        match &self.store {
+            Store::Warehouse(_) => self.tables().into_iter().find(|table| table.name == name),
+            _ => Table::read(&self.dataset().join(name)),
+        }
+    }
+
+    /// Runs `freshet query`.
+    pub fn query(&self, options: &str, sql: &str) -> Ran {
+        self.command(format!("query {options}").trim()).arg(sql).output().unwrap().into()
+    }
+
+    /// The rows that a query gives, as one JSON array.
+    #[track_caller]
+    pub fn answer(&self, sql: &str) -> Value {
+        let lines = self.query("--json", sql).succeeds().stdout;
+        lines.lines().map(|line| line.parse::<Value>().unwrap()).collect()
     }
 
     /// The sorted `id` column of a table, which need not exist.
     pub fn ids(&self, table: &str) -> Vec<i64> {
-        Table::read(&self.dataset().join(table)).map_or(Vec::new(), |table| table.ids())
+        self.find_table(table).map_or(Vec::new(), |table| table.ids())
     }
 }
 

@@ -19,11 +19,12 @@ use super::tables::Row;
 
 pub fn read(path: &Path) -> Vec<Row> {
     let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(path).unwrap()).unwrap();
-    let rows = |batch: RecordBatch| {
-        let batch = arrow::array::StructArray::from(batch);
-        (0..batch.len()).map(move |at| fields(&batch, at))
-    };
     reader.build().unwrap().flat_map(|batch| rows(batch.unwrap())).collect()
+}
+
+pub fn rows(batch: RecordBatch) -> impl Iterator<Item = Row> {
+    let batch = arrow::array::StructArray::from(batch);
+    (0..batch.len()).map(move |at| fields(&batch, at))
 }
 
 fn fields(array: &arrow::array::StructArray, at: usize) -> Row {

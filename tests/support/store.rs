@@ -1,4 +1,4 @@
-//! Where a project's destination lies. Its files can always be read in the project's `lake` folder.
+//! Where a project's destination lies. A store's files can be read in the project's `lake` folder.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::fabric::{self, Fabric};
+use super::warehouse::Warehouse;
 
 /// `tests/peers/run` starts the servers with this.
 const KEY: &str = "ZnJlc2hldC10ZXN0cw==";
@@ -22,11 +23,15 @@ pub enum Kind {
     UnrulyOneLake,
     Azurite,
     S3,
+    DuckDb,
+    /// An emulator.
+    Snowflake,
 }
 
 pub enum Store {
     Local,
     OneLake(Fabric),
+    Warehouse(Warehouse),
     Server { url: String, keys: String, objects: Arc<dyn ObjectStore> },
 }
 
@@ -41,6 +46,8 @@ impl Store {
         });
         match kind {
             Kind::Local => Self::Local,
+            Kind::DuckDb => Self::Warehouse(Warehouse::duckdb(project)),
+            Kind::Snowflake => Self::Warehouse(Warehouse::snowflake()),
             Kind::OneLake | Kind::UnrulyOneLake => {
                 let fabric = Fabric::start(project.join("onelake"));
                 fabric.world().chaos =
@@ -87,6 +94,7 @@ impl Store {
     pub fn keys(&self, folder: &str) -> String {
         match self {
             Self::Local => format!("url = '{folder}'"),
+            Self::Warehouse(warehouse) => warehouse.keys(),
             Self::OneLake(fabric) => {
                 format!(
                     "url = '{}'\n{}\n{}",
@@ -106,7 +114,7 @@ impl Store {
                 return drop(block_on(objects.put(&key, content.into())));
             }
             Self::OneLake(_) => project.join("onelake/Files").join(path),
-            Self::Local => project.join(path),
+            Self::Local | Self::Warehouse(_) => project.join(path),
         };
         std::fs::create_dir_all(file.parent().unwrap()).unwrap();
         std::fs::write(file, content).unwrap();

@@ -33,7 +33,7 @@ pub fn contents(log: &Log, as_of: Option<AsOf>) -> Result<Option<Contents>> {
     let files = table.obstacle.is_none().then(|| log.files(table.version)).transpose()?;
     let is_plain = |files: &Vec<Add>| !files.iter().any(|file| file.path.contains(":/"));
     let body = match files.filter(is_plain) {
-        None => Body::Rows(Arc::new(ByKernel(snapshot, log.engine.clone()))),
+        None => Body::Rows(vec![Arc::new(ByKernel(snapshot, log.engine.clone()))]),
         Some(files) => {
             let stored = |at: usize| stored_file(log, &table.schema, files[at].clone());
             Body::Parquet(ParquetFiles {

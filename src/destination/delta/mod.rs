@@ -215,8 +215,8 @@ impl Destination for Delta {
         self.folder(&table.name).delete(table.files.iter().map(|file| &file.name))
     }
 
-    fn undo(&self, package: &Package, table: &str, only_checks: bool) -> Result<Option<u64>> {
-        self.with_log(table, |log| undo::undo(log, package, only_checks))
+    fn undo(&self, package: &Package, table: &TableLoad, only_checks: bool) -> Result<Option<u64>> {
+        self.with_log(&table.name, |log| undo::undo(log, package, only_checks))
     }
 
     fn holds(&self, package: &Package, table: &str) -> Result<bool> {

@@ -124,6 +124,7 @@ impl Files {
             && planned.len() == blobs.len()
             && !self.layout(&table.name).repeats()
             && are_alike(&blobs, columns)?;
+        let threads = workshop.threads.div_ceil(planned.len().max(1));
         workshop.each(planned.len(), |at| {
             let (Placed { path, .. }, files) = &planned[at];
             if is_ready {
@@ -134,7 +135,8 @@ impl Files {
                 .make_in(&workshop.folder, |path| File::create_new(path))?;
             let batches =
                 read_parquet(files.iter().map(blob).collect::<Result<_>>()?, schema.clone());
-            output::write(batches, &schema, form, BufWriter::new(made.as_file())).at(path)?;
+            output::write(batches, &schema, form, threads, BufWriter::new(made.as_file()))
+                .at(path)?;
             made.as_file().sync_all()?;
             self.storage.put_file(made.path(), path).at(path)
         })
@@ -192,10 +194,10 @@ impl Files {
     pub(super) fn take_back(
         &self,
         package: &Package,
-        table: &str,
+        load: &TableLoad,
         only_checks: bool,
     ) -> Result<Option<u64>> {
-        let log = self.log(table);
+        let (table, log) = (&load.name, self.log(&load.name));
         let head = log.head()?;
         let own = head.as_ref().map_or(Ok(None), |head| log.entry_of(head, package))?;
         let standing = own.as_ref().filter(|own| !own.is_undo);
@@ -208,7 +210,7 @@ impl Files {
         if only_checks {
             return Ok(None);
         }
-        self.storage.delete([mark_path(package)])?;
+        self.storage.delete(standing.map(|_| mark_path(package)))?;
         let mut entry = Entry::after(head.as_ref(), package);
         entry.is_undo = true;
         entry
@@ -218,9 +220,7 @@ impl Files {
             return Err(Pauses::lost());
         }
         let head = log.head()?.unwrap_or(entry);
-        for load in package.tables().filter(|load| load.name == table) {
-            self.settle(&log, &head, package, load)?;
-        }
+        self.settle(&log, &head, package, load)?;
         Ok(standing.map(|_| head.version - 1))
     }
 }

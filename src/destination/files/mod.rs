@@ -180,7 +180,7 @@ impl Destination for Files {
         self.storage.delete(table.files.iter().map(|file| staged_path(&table.name, file)))
     }
 
-    fn undo(&self, package: &Package, table: &str, only_checks: bool) -> Result<Option<u64>> {
+    fn undo(&self, package: &Package, table: &TableLoad, only_checks: bool) -> Result<Option<u64>> {
         self.take_back(package, table, only_checks)
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
+use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::json::ReaderBuilder;
@@ -29,6 +30,16 @@ pub struct FileReader {
     pub storage: Storage,
     /// Each with its size.
     pub files: Vec<(Placed, u64)>,
+}
+
+impl FileReader {
+    pub fn into_parts(self) -> Vec<Arc<dyn Reader>> {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let part = |files: &[_]| {
+            Arc::new(Self { storage: self.storage.clone(), files: files.to_vec() }) as _
+        };
+        self.files.chunks(self.files.len().div_ceil(threads).max(1)).map(part).collect()
+    }
 }
 
 impl Reader for FileReader {

@@ -156,8 +156,9 @@ pub fn load(config: &WarehouseConfig) -> Result<ManagedDriver> {
 pub fn explain(error: &adbc_core::error::Error, config: &WarehouseConfig) -> Error {
     use adbc_core::error::Status::{IO, Timeout};
     let text = config.secrets.hide(&error.message);
-    // What follows would repeat the statement.
-    let cause = text.split("\n\nLINE ").next().unwrap_or_default().trim();
+    // What follows would repeat the statement, or fill the screen.
+    let ends = ["\n\nLINE ", "\nStack Trace:"].into_iter().filter_map(|start| text.find(start));
+    let cause = text[..ends.min().unwrap_or(text.len())].trim();
     let says = |words: &str| cause.to_lowercase().contains(words);
     if says("could not set lock") {
         return Error::new(Kind::Unavailable, cause).with_hint(

@@ -147,7 +147,8 @@ impl<'a> Merge<'a> {
                 format!("{} {order} NULLS LAST, ", self.of("_new", name))
             });
             rows = format!(
-                "(SELECT * FROM {staged} AS _new QUALIFY ROW_NUMBER() OVER (PARTITION BY {key} ORDER BY {sort}{ORDER} DESC) = 1)"
+                "(SELECT * FROM {staged} AS _new {})",
+                first_of(&key, &format!("{sort}{ORDER} DESC"))
             );
         }
         if self.compares() {
@@ -155,9 +156,7 @@ impl<'a> Merge<'a> {
         }
         let (content, join) = self.content("_new", Side::New);
         let distinct = match self.is_scd2() {
-            true => format!(
-                "QUALIFY ROW_NUMBER() OVER (PARTITION BY _freshet_content, _freshet_dead ORDER BY {ORDER} DESC) = 1"
-            ),
+            true => first_of("_freshet_content, _freshet_dead", &format!("{ORDER} DESC")),
             false => String::new(),
         };
         let sql = format!(
@@ -270,25 +269,24 @@ impl<'a> Merge<'a> {
             let matched = self.exists(winners, &rules.primary_key, "TRUE");
             self.children.add_up(Side::Stored, Some(&self.ids_where(&matched)))?;
         }
-        let ((content, join), of_key) =
-            (self.content(stored, Side::Stored), format!("PARTITION BY _new.{ORDER}"));
+        let ((content, join), key) = (self.content(stored, Side::Stored), format!("_new.{ORDER}"));
         // Stored twins may share an id, and so their children. Those are written anew.
         let is_same = match self.compares() {
             true => format!(
-                "NOT _new._freshet_dead AND _new._freshet_content = {content} AND COUNT(*) OVER ({of_key}) = 1"
+                "NOT _new._freshet_dead AND _new._freshet_content = {content} AND COUNT(*) OVER (PARTITION BY {key}) = 1"
             ),
             false => "FALSE".to_owned(),
         };
         let sql = format!(
             "INSERT INTO {pairs} SELECT _new.{ORDER}, {is_same}, _new._freshet_dead, {}{} \
              FROM {table} JOIN {winners} AS _new ON {} {join} \
-             QUALIFY ROW_NUMBER() OVER ({of_key} ORDER BY {}) = 1",
+             {}",
             self.id_of("_new"),
             String::from_iter(
                 self.carried().iter().map(|column| format!(", {}", self.of(stored, &column.name)))
             ),
             self.matches("_new", &rules.primary_key),
-            self.id_of(stored),
+            first_of(&key, &self.id_of(stored)),
         );
         session.run(&sql).map(drop)
     }
@@ -341,4 +339,10 @@ impl<'a> Merge<'a> {
             self.of(&self.stored, stamp)
         ))
     }
+}
+
+/// Keeps the first row of each key. DuckDB 1.5 rewrites the same with ROW_NUMBER wrongly.
+fn first_of(key: &str, order: &str) -> String {
+    let frame = "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW";
+    format!("QUALIFY COUNT(*) OVER (PARTITION BY {key} ORDER BY {order} {frame}) = 1")
 }

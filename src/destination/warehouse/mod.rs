@@ -211,7 +211,7 @@ impl Destination for Warehouse {
             .collect();
         Ok(Some(Contents {
             columns,
-            body: Body::Rows(Arc::new(TableReader { link, table, fields })),
+            body: Body::Rows(vec![Arc::new(TableReader { link, table, fields })]),
         }))
     }
 
@@ -243,7 +243,8 @@ impl Destination for Warehouse {
         Ok(None)
     }
 
-    fn undo(&self, package: &Package, table: &str, _: bool) -> Result<Option<u64>> {
+    fn undo(&self, package: &Package, load: &TableLoad, _: bool) -> Result<Option<u64>> {
+        let table = &load.name;
         match self.holds(package, table)? {
             true => Err(Error::input(format!(
                 "`{table}` has the package's rows, and a database keeps no earlier version"
