@@ -26,3 +26,4 @@ def test_each_example_loads_its_rows(tmp_path):
     tables = ["support/tickets", "support/replies", "warehouse/depots", "warehouse/stock"]
     assert [count(table) for table in [*tables, "plant/readings"]] == [2, 2, 2, 2, 10]
     assert count("silver/orders") == count("shop/orders")
+    assert (tmp_path / "lake/export/totals.csv").read_text().startswith("orders,total\n3,")

@@ -118,7 +118,7 @@ impl Destination for Files {
         if reader.files.iter().any(|(file, _)| file.format != FileFormat::Parquet) {
             return Ok(Some(Contents {
                 columns: head.columns,
-                body: Body::Rows(Arc::new(reader)),
+                body: Body::Rows(reader.into_parts()),
             }));
         }
         let files = reader.files.into_iter().map(|(file, size)| StoredFile {
