@@ -14,6 +14,7 @@
 mod catalog;
 mod condition;
 mod formula;
+mod memory;
 mod results;
 mod statement;
 mod table;
@@ -56,7 +57,9 @@ impl Query {
     /// Fixes which files of each table are read, and reads no row yet.
     pub fn new(project: &Project, sql: &str) -> Result<Self> {
         match statement::parse(sql)? {
-            Parsed::Rows(statement, versions) => Self::plan(project, statement, &versions),
+            Parsed::Rows(statement, versions) => {
+                Self::plan(project, Statement::Statement(statement), &versions)
+            }
             Parsed::ShowTables => {
                 Self::of_texts(["dataset", "table", "url"], &Catalog::new(project).listing()?)
             }

@@ -9,13 +9,13 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::error::DataFusionError;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use futures::StreamExt;
 
+use super::memory::Memory;
 use super::{Query, explain, mistake, runtime};
 use crate::error::{Kind, Result};
 
@@ -72,7 +72,7 @@ fn execute(query: &Query, hashes: bool) -> Result<SendableRecordBatchStream> {
     options.execution.sort_spill_reservation_bytes = (query.memory / 128).min(10 << 20);
     let start = async {
         let environment =
-            RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(query.memory)));
+            RuntimeEnvBuilder::new().with_memory_pool(Arc::new(Memory::new(query.memory)));
         let state = SessionStateBuilder::new_from_existing(query.state.clone())
             .with_config(config)
             .with_runtime_env(environment.build_arc()?)

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use chrono::DateTime;
-use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
     self, Ident, ObjectNamePart, TableAlias, TableFactor, VisitMut, VisitorMut,
 };
@@ -23,7 +22,7 @@ const MAX_BYTES: usize = 1 << 20;
 pub type Versions = HashMap<String, (String, AsOf)>;
 
 pub enum Parsed {
-    Rows(Statement, Versions),
+    Rows(Box<ast::Statement>, Versions),
     /// The columns of this query.
     Describe(String),
     ShowTables,
@@ -55,7 +54,7 @@ pub fn parse(sql: &str) -> Result<Parsed> {
         _ => return Err(not_a_query()),
     }
     let _ = statement.visit(&mut Aliases(&versions));
-    Ok(Parsed::Rows(Statement::Statement(statement.into()), versions))
+    Ok(Parsed::Rows(statement.into(), versions))
 }
 
 /// Turns `orders VERSION AS OF 3` into one name. The dialects that know the clause read "x" as text.
