@@ -18,6 +18,7 @@ pub mod progress;
 pub mod query;
 pub mod run;
 pub mod schema;
+pub mod shard;
 pub mod source;
 pub mod state;
 pub mod storage;

@@ -22,6 +22,7 @@ mod queries;
 mod recovery;
 mod rejects;
 mod saved_tables;
+mod shards;
 mod sources;
 mod stores;
 mod support;

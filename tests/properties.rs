@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::model::{Model, Rules};
 use crate::support::Project;
 use crate::support::facts::{self, Stamps};
+use crate::support::store::Kind;
 
 const KEYS: [&str; 6] = ["a", "b", "userId", "full name", "value", "größe"];
 
@@ -61,6 +62,9 @@ fn tree(random: &mut Rng, depth: usize, usual: usize, oddness: f64) -> Value {
 
 /// Runs the job in this process, with threads and chunks far finer than a user's.
 pub fn run_finely(project: &Project, random: &mut Rng) {
+    if project.shards.is_some() {
+        return drop(project.run().succeeds());
+    }
     let (threads, chunk_bytes) = (random.usize(1..5), pick(random, &[1, 50, 400, 1 << 20]));
     let options = Options {
         tuning: Tuning {
@@ -91,6 +95,10 @@ pub fn assert_agrees(project: &Project, model: &Model, stamps: &mut Stamps, seed
 
 #[test]
 fn json_gives_the_tables_of_the_model() {
+    json_on(Kind::Local);
+}
+
+pub fn json_on(kind: Kind) {
     for seed in seeds() {
         let random = &mut Rng::with_seed(seed);
         let modes = ["evolve", "evolve", "evolve", "discard_row", "discard_value"];
@@ -100,9 +108,12 @@ fn json_gives_the_tables_of_the_model() {
             data_type: pick(random, &modes),
         };
         let Rules { nesting, columns, data_type } = rules;
-        let project = Project::with_resource(&format!(
-            "glob = '*'\nmax_table_nesting = {nesting}\nschema_contract = {{ columns = '{columns}', data_type = '{data_type}' }}"
-        ));
+        let project = Project::with_resource_on(
+            kind,
+            &format!(
+                "glob = '*'\nmax_table_nesting = {nesting}\nschema_contract = {{ columns = '{columns}', data_type = '{data_type}' }}"
+            ),
+        );
         let (mut model, mut stamps) = (Model::default(), Stamps::default());
         for step in 1..=2 {
             let (mut input, oddness) = (Vec::new(), pick(random, &[0.02, 0.3]));
@@ -128,10 +139,15 @@ fn json_gives_the_tables_of_the_model() {
 
 #[test]
 fn csv_gives_the_tables_of_the_model() {
+    csv_on(Kind::Local);
+}
+
+pub fn csv_on(kind: Kind) {
     let names = ["id", "a", "b", "c", "d", "e", "f"];
     for seed in seeds() {
         let random = &mut Rng::with_seed(seed);
-        let (project, mut model) = (Project::with_resource("glob = '*'"), Model::default());
+        let (project, mut model) =
+            (Project::with_resource_on(kind, "glob = '*'"), Model::default());
         for step in 1..=2 {
             let oddness = pick(random, &[0.01, 0.2]);
             let mut cell = |at| match usual_or_odd(random, at, if at == 0 { 0.0 } else { oddness })
@@ -150,10 +166,12 @@ fn csv_gives_the_tables_of_the_model() {
             let lines = rows
                 .iter()
                 .map(|row| row.iter().map(quoted).collect::<Vec<_>>().join(separator) + line_end);
-            project.land(
-                &format!("{step}.csv"),
-                names.join(separator) + line_end + &lines.collect::<String>(),
-            );
+            for (file, lines) in Vec::from_iter(lines).chunks(20).enumerate() {
+                project.land(
+                    &format!("{step}-{file}.csv"),
+                    names.join(separator) + line_end + &lines.concat(),
+                );
+            }
             run_finely(&project, random);
             let records = model.load_csv(&names, &rows);
             model.records.extend(records);
@@ -164,13 +182,17 @@ fn csv_gives_the_tables_of_the_model() {
 
 #[test]
 fn native_types_do_not_depend_on_threads_or_chunks() {
+    native_types_on(Kind::Local);
+}
+
+pub fn native_types_on(kind: Kind) {
     for seed in seeds() {
         let random = &mut Rng::with_seed(seed);
         let keys = format!(
             "glob = '*'\nnested_types = 'native'\nschema_contract.data_type = '{}'",
             pick(random, &["evolve", "evolve", "discard_row"])
         );
-        let (fine, whole) = (Project::with_resource(&keys), Project::with_resource(&keys));
+        let (fine, whole) = (Project::with_resource_on(kind, &keys), Project::with_resource(&keys));
         let (mut stamps, mut whole_stamps) = (Stamps::default(), Stamps::default());
         for step in 1..=2 {
             let oddness = pick(random, &[0.02, 0.3]);

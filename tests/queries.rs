@@ -185,3 +185,12 @@ fn an_empty_result_replaces_the_table_with_no_rows() {
         assert_eq!(project.answer("SELECT count(*) AS n FROM silver.rows"), json!([{"n": count}]));
     }
 }
+
+#[test]
+fn late_times_compare_and_bag_differences_are_refused() {
+    let project =
+        loaded("", &[r#"{"id": 1, "at": "9999-12-30T00:00:00Z", "user": "a"}"#.to_owned()]);
+    let sql = "SELECT user FROM bronze.rows WHERE at < '9999-12-31' AND coalesce(at, TIMESTAMP '9999-12-31 00:00:00') = at";
+    assert_eq!(project.answer(sql), json!([{"user": "a"}]));
+    project.query("", "SELECT * FROM (SELECT 1 EXCEPT ALL SELECT 1)").fails(2, &["EXCEPT ALL"]);
+}

@@ -102,6 +102,12 @@ macro_rules! suite {
 
             #[test]
             $(#[$attribute])?
+            fn workers_need_only_the_job_file() {
+                crate::shards::work_apart($kind);
+            }
+
+            #[test]
+            $(#[$attribute])?
             fn large_files_go_in_parts() {
                 moves_large_files($kind);
             }

@@ -124,7 +124,7 @@ fn a_mistake_is_refused_and_loads_nothing() {
         ("filter = 'amount'", 2, "not true or false"),
         ("filter = 'amount IN (SELECT 1)'", 2, "`query` source"),
         ("derive.a = 'sum(amount)'", 2, "`derive.a`"),
-        ("derive.a = 'sha256(amount)'", 2, "`amount` is bigint"),
+        ("derive.a = 'cardinality(amount)'", 2, "`amount` is bigint"),
         ("derive._dlt_id = '1'", 2, "is taken"),
         ("derive.a = '1 / amount'", 1, "a.csv, line 3"),
     ] {
@@ -142,9 +142,10 @@ fn a_mistake_is_refused_and_loads_nothing() {
 fn results_do_not_depend_on_how_the_input_is_cut() {
     for seed in seeds() {
         let random = &mut Rng::with_seed(seed);
-        let project = with_files(
+        let mut project = with_files(
             "filter = 'id % 5 <> 0'\nderive = { half = 'amount / 2', code = 'CAST(code AS VARCHAR)' }",
         );
+        project.shards = (seed % 2 == 0).then_some(3);
         let record = |id: i64| {
             let amount = [json!(id), json!(id as f64 + 0.5), Value::Null]
                 [[0, 0, 0, 0, 0, 0, 0, 0, 2, 1][random.usize(..10)]]
@@ -171,4 +172,68 @@ fn results_do_not_depend_on_how_the_input_is_cut() {
             .map(|row| (row["half"].as_f64(), row["code"].as_str().unwrap().to_owned()));
         assert_eq!(Vec::from_iter(found), Vec::from_iter(expected), "seed {seed}");
     }
+}
+
+#[test]
+fn numbers_stay_numbers_whatever_else_a_run_holds() {
+    let project = with_files("filter = 'paid >= due'");
+    project.land("1.jsonl", r#"{"id": 1, "paid": 100, "due": 20}"#);
+    project.run().succeeds();
+    project.land(
+        "2.jsonl",
+        "{\"id\": 2, \"paid\": 100, \"due\": 20}\n{\"id\": 3, \"paid\": 9.5, \"due\": 80.5}",
+    );
+    project.run().succeeds();
+    assert_eq!(project.ids("rows"), [1, 2]);
+    project.land(
+        "3.jsonl",
+        "{\"id\": 4, \"paid\": 100, \"due\": 20}\n{\"id\": 5, \"paid\": \"n/a\", \"due\": 20}",
+    );
+    project.run().fails(1, &["3.jsonl, line 2", "TRY_CAST(paid AS DOUBLE)"]);
+    project
+        .set_job("job", "[resources.rows]\nglob = '*'\nfilter = 'TRY_CAST(paid AS DOUBLE) >= due'");
+    project.run().succeeds();
+    assert_eq!(project.ids("rows"), [1, 2, 4]);
+}
+
+#[test]
+fn a_hash_is_of_the_value_as_it_is_written() {
+    let project =
+        with_files("derive.key = 'md5(key)'\nwrite_disposition = 'merge'\nprimary_key = 'key'");
+    project.land("1.jsonl", r#"{"id": 1, "key": 123}"#);
+    project.run().succeeds();
+    project.land("2.csv", "id,key\n2,123\n3,1.5\n");
+    project.run().succeeds();
+    assert_eq!(project.ids("rows"), [2, 3]);
+}
+
+#[test]
+fn a_value_inside_an_object_is_replaced_and_one_inside_a_list_is_refused() {
+    let project = with_files("derive.'user.email' = 'length(user.email)'");
+    project.land("1.jsonl", r#"{"id": 1, "user": {"email": "abc"}}"#);
+    project.run().succeeds();
+    assert_eq!(project.table("rows").values(), json!([{"id": 1, "user__email": 3}]));
+    let project = with_files("derive.items__email = '1'");
+    project.land("1.jsonl", r#"{"items": [{"email": "abc"}]}"#);
+    project.run().fails(1, &["only the root table"]);
+}
+
+#[test]
+fn an_excluded_input_may_be_absent_and_makes_no_column() {
+    let project = with_files(
+        "exclude = 'phone'\ncolumns.phone.data_type = 'text'\nderive.has_phone = 'phone IS NOT NULL'",
+    );
+    project.land("1.jsonl", r#"{"id": 1}"#);
+    project.run().succeeds();
+    assert_eq!(project.table("rows").columns[..2], ["id long", "has_phone boolean"]);
+}
+
+#[test]
+fn a_file_that_is_set_aside_leaves_none_of_its_values() {
+    let project = with_files("derive.ssn = 'md5(ssn)'\non_bad_file = 'skip'");
+    project.land("1.csv", "id,ssn,amount\n1,a,10\n");
+    project.run().succeeds();
+    project.land("2.csv", "3,SECRET5,10\n4,SECRET6,11\n");
+    project.run().succeeds().prints("set aside");
+    assert_eq!(project.files_holding("SECRET5"), ["landing/2.csv"]);
 }

@@ -8,9 +8,7 @@ use crate::support::{Project, records};
 use crate::{acceptance, campaign, recovery, write_model};
 
 fn project_on(kind: Kind, keys: &str) -> Project {
-    let project = Project::on(kind);
-    project.set_job("job", &format!("[resources.rows]\nglob = '*'\n{keys}"));
-    project
+    Project::with_resource_on(kind, &format!("glob = '*'\n{keys}"))
 }
 
 fn ask(project: &Project, sql: &str) -> Table {
@@ -31,13 +29,18 @@ fn nested_columns_gain_fields(project: &Project) {
 fn text_stays_text(kind: Kind) {
     let project = project_on(kind, "incremental.cursor_path = 'note'");
     let note = r#"x\'); DROP TABLE rows; -- "é" \n"#;
-    project.land(r"it's [a] \file.jsonl", json!({"id": 1, "select": 2, "note": note}).to_string());
+    project.land(
+        r"it's [a] \file.jsonl",
+        json!({"id": 1, "select": 2, "größe": 3, "note": note}).to_string(),
+    );
     project.run().succeeds();
     project.remove("state");
     project.run().succeeds().prints("Nothing new");
-    let sql =
-        format!("SELECT \"select\" FROM bronze.rows WHERE note = '{}'", note.replace('\'', "''"));
-    assert_eq!(project.answer(&sql), json!([{"select": 2}]));
+    let sql = format!(
+        "SELECT \"select\", größe FROM bronze.rows WHERE note = '{}'",
+        note.replace('\'', "''")
+    );
+    assert_eq!(project.answer(&sql), json!([{"select": 2, "größe": 3}]));
 }
 
 fn a_failed_package_changes_no_table(kind: Kind) {

@@ -223,7 +223,10 @@ pub fn run(kind: Kind, seeds: u64) {
         let project = Project::on(kind);
         project.set_job(
             "job",
-            &format!("[resources.rows]\n{}", job.keys(random, kind == Kind::Local)),
+            &format!(
+                "[resources.rows]\n{}",
+                job.keys(random, matches!(kind, Kind::Local | Kind::Sharded))
+            ),
         );
         let (mut model, mut stamps, mut loaded) =
             (Model::default(), Stamps::default(), Vec::<Value>::new());

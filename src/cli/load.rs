@@ -184,6 +184,8 @@ pub fn files(project: &Project, arguments: Arguments, json: bool) -> Result<()> 
         source,
         destination,
         resources,
+        spark: None,
+        digest: 0,
         auto_abort_on_terminal_error: true,
         secrets: Default::default(),
     };

@@ -12,6 +12,7 @@ mod query;
 mod receipt;
 mod recovery;
 mod run;
+mod shards;
 mod text;
 
 use std::path::PathBuf;
@@ -82,6 +83,9 @@ enum Command {
     /// Show, rewind or rebuild cursors and the list of files read
     #[command(subcommand)]
     State(recovery::State),
+    /// Run a job in steps, with its reading shared among many machines
+    #[command(subcommand)]
+    Shards(shards::Step),
     /// Show what lies upstream and downstream of a table
     Lineage(lineage::Arguments),
     /// Show the tables and columns of jobs
@@ -119,6 +123,7 @@ fn execute(Arguments { project, state, json, command }: Arguments) -> Result<()>
         #[cfg(feature = "sql")]
         Command::Query(arguments) => query::run(&open()?, arguments, json),
         Command::Packages(command) => recovery::packages(&open()?, command, json),
+        Command::Shards(step) => shards::run(&open()?, step, json),
         Command::State(command) => recovery::state(&open()?, command, json),
         Command::Daemon(address) => daemon::serve(open()?, address, json),
         Command::Health(address) => daemon::health(&open()?, address, json),

@@ -36,16 +36,15 @@ pub fn job(
     Arguments { job, dry_run, adopt, full_refresh }: Arguments,
     json: bool,
 ) -> Result<()> {
-    let job = project.job(&job)?;
+    run_job(project, &job, Options { dry_run, adopt, full_refresh, ..Options::default() }, json)
+}
+
+pub fn run_job(project: &Project, job: &str, options: Options, json: bool) -> Result<()> {
+    let job = project.job(job)?;
     let names = if job.takes_files_away() { project.job_names()? } else { Vec::new() };
     let all_jobs = names.iter().flat_map(|name| project.job(name)).map(Arc::new).collect();
-    run_and_report(
-        project,
-        &job,
-        &Options { dry_run, adopt, full_refresh, all_jobs, ..Options::default() },
-        json,
-    )
-    .map_err(|error| error.with_summary(format!("job `{}` failed", job.name)))
+    run_and_report(project, &job, &Options { all_jobs, ..options }, json)
+        .map_err(|error| error.with_summary(format!("job `{}` failed", job.name)))
 }
 
 pub fn run_and_report(project: &Project, job: &Job, options: &Options, json: bool) -> Result<()> {

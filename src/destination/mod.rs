@@ -20,6 +20,7 @@ pub use dlt::DltTable;
 use pauses::Pauses;
 pub use publisher::Publisher;
 pub use seals::Seals;
+pub(crate) use seals::last_in_row;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -148,6 +149,11 @@ pub trait Destination {
         Ok(Upkept { table: table.to_owned(), ..Upkept::default() })
     }
 
+    /// Where workers can put files. A database has no such place.
+    fn stores(&self) -> Option<Stores> {
+        None
+    }
+
     /// Only a Fabric lakehouse has one.
     fn publisher(&self) -> Option<&Publisher> {
         None
@@ -168,6 +174,13 @@ pub trait Destination {
     fn complete(&self, _: &Package) -> Result<()> {
         Ok(())
     }
+}
+
+pub struct Stores {
+    /// The folder that holds `_freshet`.
+    pub own: Storage,
+    /// It has a folder for each table, in which [`Destination::upload`] puts its files.
+    pub uploads: Storage,
 }
 
 /// What a destination may use while it works on stored rows.
@@ -338,8 +351,17 @@ fn upload(
     parallel::map(target("").parallelism(), tables.len(), upload).map(drop)
 }
 
-fn check_format(found: Option<u64>, known: u32) -> Result<()> {
-    if found == Some(known.into()) {
+/// For a record that is a JSON object.
+pub(crate) fn check_format(json: &[u8], known: u32) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format_version: u64,
+    }
+    check_version(serde_json::from_slice::<Versioned>(json)?.format_version, known)
+}
+
+fn check_version(found: u64, known: u32) -> Result<()> {
+    if found == u64::from(known) {
         return Ok(());
     }
     Err(Error::system("freshet's record here has a format that this version does not know")

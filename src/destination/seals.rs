@@ -56,7 +56,7 @@ impl SealStore for Storage {
 
 /// The last of 1, 2, 3 and so on that is there, or 0. It is found by doubling and halving, since a
 /// listing grows with history.
-pub(super) fn last_in_row(is_there: impl Fn(u64) -> Result<bool>) -> Result<u64> {
+pub(crate) fn last_in_row(is_there: impl Fn(u64) -> Result<bool>) -> Result<u64> {
     let (mut number, mut step, mut is_growing) = (0, 1, true);
     while step > 0 {
         let is_there = is_there(number + step)?;

@@ -28,8 +28,9 @@ struct Unpacking<R> {
 
 /// The file's bytes, or what they unpack to and true. Its first bytes decide, since names often lie.
 pub fn open(input: &Input) -> Result<(Bytes, bool)> {
-    let (file, mut start) = (File::open(&input.path)?, [0; 10]);
-    file.read_at(&mut start, 0)?;
+    let (mut file, mut start) = (File::open(&input.path)?, [0; 10]);
+    file.read_at(&mut start, input.start)?;
+    io::Seek::seek(&mut file, io::SeekFrom::Start(input.start))?;
     let file = file.take(input.size);
     let buffered = |file| BufReader::with_capacity(128 << 10, file);
     let (decoder, kind): (Bytes, _) = match start {

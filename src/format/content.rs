@@ -5,10 +5,9 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::Xxh3Default;
 
 use super::encoding::{SAMPLE_BYTES, decode, detect};
-use super::{Input, archive, xml};
+use super::{BlockHash, Input, archive, xml};
 use crate::error::{Carried, Result};
 use crate::job::{Format, Resource};
 
@@ -16,7 +15,7 @@ use crate::job::{Format, Resource};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Digest {
     pub length: u64,
-    /// XXH3, 64 bits.
+    /// See [`BlockHash`].
     pub hash: u64,
     pub ends_mid_line: bool,
     pub first_record: Option<u64>,
@@ -31,7 +30,7 @@ pub struct Content {
     is_undecided: bool,
     legacy: Option<&'static Encoding>,
     detected: Option<&'static Encoding>,
-    hasher: Box<Xxh3Default>,
+    hasher: Box<BlockHash>,
     length: u64,
     ends_mid_line: bool,
 }

@@ -13,23 +13,27 @@ use crate::job::{Format, Resource, without_compression};
 const USUAL_RATIO: u64 = 8;
 
 /// A file must give the same bytes each time it is opened during a run.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Input {
     /// What messages and the ledger call it.
     pub name: String,
     pub path: PathBuf,
     pub format: Format,
+    /// Where it starts in the file, if it is some of a file's lines.
+    pub start: u64,
     /// Bytes past this size are left for a later run.
     pub size: u64,
     /// How much of its content an earlier run loaded.
     pub loaded: u64,
     /// dlt may have read it.
     pub predates_takeover: bool,
+    #[serde(skip)]
     pub body: Body,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub enum Body {
+    #[default]
     File,
     /// Taken out of another input, and on disk for as long as this is held.
     Unpacked(Arc<TempPath>),
@@ -41,7 +45,16 @@ pub enum Body {
 
 impl Input {
     pub fn new(name: String, path: PathBuf, format: Format, size: u64) -> Self {
-        Self { name, path, format, size, loaded: 0, predates_takeover: false, body: Body::File }
+        Self {
+            name,
+            path,
+            format,
+            start: 0,
+            size,
+            loaded: 0,
+            predates_takeover: false,
+            body: Body::File,
+        }
     }
 
     /// Whether it comes from the user's folder.

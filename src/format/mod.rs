@@ -3,6 +3,7 @@
 
 mod archive;
 mod batches;
+mod block_hash;
 mod chunk;
 mod content;
 pub mod csv;
@@ -23,6 +24,7 @@ mod xml;
 use wide::u8x16;
 
 pub use batches::{BATCH_ROWS, Batches, Outlet, Role, Stream, in_slices, produce};
+pub use block_hash::BlockHash;
 pub use chunk::{Chunk, Fault, Lines, Records};
 pub use content::{Content, Digest};
 pub use input::{Body, Input};

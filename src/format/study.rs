@@ -51,6 +51,33 @@ pub struct Habits {
     pub twins: BTreeSet<String>,
 }
 
+impl Habits {
+    /// Takes in what later files have shown.
+    pub fn absorb(&mut self, later: &Self) {
+        self.date_order.add(later.date_order);
+        for (separator, &mark) in &later.decimal_marks {
+            self.decimal_marks.entry(separator.clone()).or_default().add(mark);
+        }
+        self.has_header = later.has_header.or(self.has_header);
+        for (root, path) in &later.record_paths {
+            self.record_paths.entry(root.clone()).or_insert_with(|| path.clone());
+        }
+        self.names.extend(later.names.iter().cloned());
+        self.lists.extend(later.lists.iter().cloned());
+        self.twins.extend(later.twins.iter().cloned());
+    }
+
+    /// Whether the XML files that showed these would be read in the same way beside others.
+    pub fn reads_xml_as(&self, all: &Self) -> bool {
+        self.record_paths.is_empty()
+            || (&self.lists, &self.twins) == (&all.lists, &all.twins)
+                && self
+                    .record_paths
+                    .iter()
+                    .all(|(root, path)| all.record_paths.get(root) == Some(path))
+    }
+}
+
 /// A setting that the job leaves open and that some files have needed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Detected {

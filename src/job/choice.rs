@@ -86,7 +86,7 @@ impl Choice {
             return Ok(());
         }
         Err(Error::input(format!(
-            "`{path}` is stored whole, so `include` and `exclude` cannot choose within it"
+            "`{path}` is stored whole, so `include`, `exclude` and `derive` cannot choose within it"
         ))
         .with_hint(format!("name `{path}` itself there, or let it be taken apart")))
     }

@@ -4,6 +4,8 @@ mod choice;
 mod database;
 mod datasets;
 mod destination;
+mod engine;
+mod formula;
 mod glob;
 mod hint;
 mod incremental;
@@ -31,6 +33,10 @@ pub use choice::Take;
 pub use database::{DatabaseConfig, Engine, Tls};
 pub use datasets::{Datasets, Declared};
 pub use destination::{Codec, DestinationConfig, FileFormat, FilesConfig, Place, SqlRefresh};
+pub use engine::SparkConfig;
+#[cfg(feature = "sql")]
+pub(crate) use formula::sql_tokens;
+pub use formula::{Formula, Use};
 pub use glob::Glob;
 pub use hint::{Hint, HintKeys};
 pub use incremental::{Edge, Incremental, OnMissing, RowOrder};
@@ -47,7 +53,7 @@ pub use secrets::Secrets;
 pub use settings::DaemonSettings;
 pub use source::{CHANGE_DELETES, CHANGE_VERSION, CommandConfig, Protocol, SourceConfig};
 pub use toml_file::{Names, WordOr, as_json};
-pub use transform::{Formula, Transform};
+pub use transform::Transform;
 pub use trigger::{Trigger, check_chain};
 pub use units::{Size, Span};
 pub use warehouse::{Product, WarehouseConfig};
@@ -66,8 +72,12 @@ pub struct Job {
     pub destination: DestinationConfig,
     /// Each after its parent.
     pub resources: Vec<Resource>,
+    /// Set if its runs are sharded across a Spark cluster.
+    pub spark: Option<Box<SparkConfig>>,
     pub auto_abort_on_terminal_error: bool,
     pub secrets: Secrets,
+    /// Of its file as it is written, and so of no secret that is substituted.
+    pub digest: u64,
 }
 
 impl Job {

@@ -8,6 +8,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::destination::DestinationKeys;
+use super::engine::{EngineKind, SparkConfig};
 use super::place::absolute;
 use super::source::{SourceKeys, set_type_apart};
 use super::toml_file::{self, WordOr};
@@ -41,6 +42,9 @@ struct JobKeys {
     trigger: Trigger,
     #[serde(default)]
     auto_abort_on_terminal_error: bool,
+    #[serde(default)]
+    engine: EngineKind,
+    spark: Option<SparkConfig>,
     source: WordOr<String, SourceKeys>,
     destination: WordOr<String, DestinationKeys>,
     #[serde(default)]
@@ -85,12 +89,14 @@ impl Project {
         let name = name.strip_suffix(".toml").unwrap_or(name);
         self.require_job(name)?;
         let file = format!("jobs/{name}.toml");
-        self.validate(name, toml_file::read(&self.root, &file, prepare_job)?).at(file)
+        let text = toml_file::text_of(&self.root.join(&file)).at(&file)?;
+        self.validate(name, &text, toml_file::parse(&self.root, &file, &text, prepare_job)?)
+            .at(file)
     }
 
     /// A job that has no file.
     pub fn parse_job(&self, name: &str, text: &str) -> Result<Job> {
-        self.validate(name, toml_file::parse(&self.root, name, text, prepare_job)?).at(name)
+        self.validate(name, text, toml_file::parse(&self.root, name, text, prepare_job)?).at(name)
     }
 
     pub fn require_job(&self, name: &str) -> Result<()> {
@@ -119,7 +125,12 @@ impl Project {
         read().unwrap_or_default().0
     }
 
-    fn validate(&self, name: &str, (mut keys, mut secrets): (JobKeys, Secrets)) -> Result<Job> {
+    fn validate(
+        &self,
+        name: &str,
+        text: &str,
+        (mut keys, mut secrets): (JobKeys, Secrets),
+    ) -> Result<Job> {
         check_name("job", name)?;
         keys.trigger.validate()?;
         keys.trigger
@@ -138,6 +149,7 @@ impl Project {
         let destination = shared("destinations", keys.destination, &self.settings.destinations)?;
         let destination = destination.validate(&self.root).at("destination")?;
         destination.check_job(name).at("destination")?;
+        let spark = keys.engine.validate(keys.spark, &destination, &self.root)?;
         if keys.trigger.watch && !source.has_files() {
             return Err(
                 Error::usage("`watch` needs a source of files").with_hint("use `every` or `cron`")
@@ -164,6 +176,8 @@ impl Project {
             source,
             destination,
             resources: Vec::new(),
+            spark,
+            digest: xxhash_rust::xxh3::xxh3_64(text.as_bytes()),
             auto_abort_on_terminal_error: keys.auto_abort_on_terminal_error,
         };
         for (name, keys) in parents_first(keys.resources)? {

@@ -220,7 +220,11 @@ impl Resource {
         let (mut write, mut choice) = (WriteRules::new(&keys)?, Choice::new(&keys));
         let transform = Transform::new(&keys)?.map(Arc::new);
         let derived = || transform.iter().flat_map(|transform| transform.derived());
-        derived().for_each(|column| choice.leave_out(column));
+        // `a.b` may be one key, or a key inside another.
+        let flat = Vec::from_iter(keys.derive.keys().map(|name| keys.naming.normalize(name)));
+        derived()
+            .chain(flat.iter().map(String::as_str))
+            .for_each(|column| choice.leave_out(column));
         let reading = Reading::new(&keys)?;
         // The same record in a later file is no change.
         let places = reading.place_columns().filter(|&name| !write.keys().any(|key| key == name));

@@ -13,7 +13,7 @@ use crate::error::{At, Error, Result};
 use crate::format::parquet::RowGroup;
 use crate::format::{Fault, Role};
 use crate::package::{can_copy, to_json};
-use crate::schema::{ColumnId, ColumnType, Inference, TableId};
+use crate::schema::{ColumnId, ColumnType, TableId};
 
 /// Smaller row groups are gathered into larger ones, which readers prefer.
 const MIN_ROWS_TO_COPY: usize = 50_000;
@@ -170,7 +170,7 @@ impl ArrowWalker {
             (Some(own), Some(id)) => {
                 field.is_verbatim
                     && *own == rows.cells[id].data_type
-                    && rows.family.inference(id) == Inference::Settled
+                    && !rows.family.is_open(id)
                     && !ids[..index].contains(&Some(id))
             }
         };

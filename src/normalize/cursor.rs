@@ -34,7 +34,7 @@ pub struct Gate<'a> {
 }
 
 /// The greatest cursor value, and the digests of the records that have it.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Peak {
     point: Option<Point<'static>>,
     data_type: Option<ColumnType>,

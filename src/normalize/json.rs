@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::format::Fault;
 use crate::format::json::{Lead, Scanner, compact};
 use crate::job::Take;
-use crate::schema::{ELEMENT, Shape, Value};
+use crate::schema::{ELEMENT, Shape, Value, is_within};
 
 const MAX_DEPTH: usize = 100;
 /// Readers refuse a schema that is much deeper.
@@ -246,6 +246,18 @@ impl JsonWalker {
         cursor.descend()?;
         if self.nodes[node].top == 0 {
             let Node { table, column, path, origin, .. } = &self.nodes[node];
+            let derived = cursor
+                .rows
+                .context
+                .task
+                .resource
+                .transform
+                .iter()
+                .flat_map(|transform| transform.derived());
+            if let Some(name) = derived.into_iter().find(|name| is_within(name, path)) {
+                return Err(Error::input(format!("`derive.{name}` lies in the list `{path}`, and `derive` fills only the root table"))
+                    .with_hint("leave the value out with `exclude`"));
+            }
             let name = format!("{}__{}", self.tables[*table].slot.name, column.name);
             self.nodes[node].top = self.top(name, path.clone(), format!("{origin}[]"));
         }

@@ -11,7 +11,9 @@ mod arrow_values;
 mod cursor;
 mod ids;
 mod json;
+mod lessons;
 mod nest;
+mod part;
 mod place;
 mod preview;
 mod rejects;
@@ -27,7 +29,6 @@ mod whereabouts;
 mod window;
 mod worker;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -42,16 +43,18 @@ use crate::job::{Resource, WriteRules};
 use crate::package::{Cursor, Package, TableLoad};
 use crate::progress::Progress;
 use crate::query::Formulas;
-use crate::schema::{ColumnType, Family, ROW_ID, Table, TableSchema};
+use crate::schema::{ColumnType, Family, ROW_ID, TableSchema};
 use crate::storage::remove_folder;
-use cursor::Peak;
 pub use cursor::inherited_ties;
+pub use lessons::Lessons;
+use lessons::Types;
+pub use part::{Part, combine};
 use preview::Preview;
 pub use rejects::{Reject, RejectFile};
-use shaping::Shapers;
+use shaping::{Shapers, discreet};
 use turns::{Ending, Turns};
 pub use window::Lookback;
-use worker::{Tally, Worker, Written};
+use worker::{Tally, Worker};
 
 /// For input whose size is not known. Each thread that gets a batch writes its own files.
 const STREAM_THREADS: usize = 8;
@@ -94,6 +97,8 @@ pub struct Task<'a> {
     pub folder: Option<&'a Path>,
     /// Where archives are unpacked, if not in `folder`.
     pub unpacking: Option<&'a Path>,
+    /// Set for a shard of a larger run, with what it is told of the others.
+    pub shard: Option<&'a Lessons>,
     /// The inputs are a package's own files, so their names and ids stay as they are.
     pub is_normalized: bool,
     pub tuning: Tuning,
@@ -139,8 +144,31 @@ struct Context<'a> {
 }
 
 pub fn normalize(task: &Task) -> Result<Normalized> {
+    combine(task, vec![normalize_part(task)?])
+}
+
+pub fn normalize_part(task: &Task) -> Result<Part> {
+    let part = shape_and_read(task);
+    if task.resource.keys().derive.is_empty() {
+        return part;
+    }
+    // Errors and notes are stored, and must not keep a value that `derive` replaces.
+    let mut part = part.map_err(|error| match error.kind {
+        Kind::Usage => error,
+        _ => error.clone().with_cause(discreet(&error.cause)),
+    })?;
+    part.notes.iter_mut().for_each(|note| *note = discreet(note));
+    Ok(part)
+}
+
+fn shape_and_read(task: &Task) -> Result<Part> {
     let mut study = Study::new(task.resource, task.inputs);
-    study.remembered = task.habits.cloned().unwrap_or_default();
+    study.remembered = task
+        .shard
+        .and_then(|told| told.habits.as_ref())
+        .or(task.habits)
+        .cloned()
+        .unwrap_or_default();
     study.scratch =
         task.unpacking.map(Path::to_owned).or(task.folder.map(|folder| folder.join(WORK_FOLDER)));
     let context = &Context::new(task, &study);
@@ -172,7 +200,7 @@ pub fn normalize(task: &Task) -> Result<Normalized> {
     }
 }
 
-fn read(context: &Context, shapers: Option<&Shapers>) -> Result<Normalized> {
+fn read(context: &Context, shapers: Option<&Shapers>) -> Result<Part> {
     let (task, study) = (context.task, context.study);
     let Task { resource, inputs, tuning, progress, .. } = task;
     let total: u64 = inputs.iter().map(Input::work).sum();
@@ -181,6 +209,7 @@ fn read(context: &Context, shapers: Option<&Shapers>) -> Result<Normalized> {
         if is_streamed { STREAM_THREADS } else { (total / tuning.bytes_per_thread) as usize };
     let threads = tuning.threads.min(busy).max(1);
     let mut start = Family::of_stored(task.stored, resource.naming);
+    task.shard.iter().for_each(|told| told.columns.teach(&mut start));
     // Starting again is cheap early on. Later it is cheaper to read on and learn every type first.
     let mut spare_bytes = total / 8;
     loop {
@@ -203,11 +232,49 @@ fn read(context: &Context, shapers: Option<&Shapers>) -> Result<Normalized> {
                 .try_for_each(|(_, table)| remove_folder(&folder.join(&table.name)))?;
         }
         match ending? {
-            Ending::Done(chunks) => return gather(context, &reached, tallies, chunks.digests),
+            Ending::Done(chunks) => {
+                let found = Lessons {
+                    columns: Types::of(&reached, start.column_count()),
+                    inputs: shapers.map(|shapers| Types::of(&shapers.types, 0)).unwrap_or_default(),
+                    has_ids: context.root_has_ids,
+                    habits: None,
+                };
+                let mut part = Part::new(&reached, tallies, study, found)?;
+                part.digests = chunks.digests;
+                return Ok(part);
+            }
             Ending::Retyped(bytes_read) => {
                 start.learn_from(&reached);
                 spare_bytes = spare_bytes.saturating_sub(bytes_read);
             }
+        }
+    }
+}
+
+impl<'a> Task<'a> {
+    /// For a resource with no stored table and no cursor, and with no files written.
+    pub fn new(
+        resource: &'a Resource,
+        inputs: &'a [Input],
+        package: &'a Package,
+        tuning: Tuning,
+        progress: &'a Progress,
+    ) -> Self {
+        Self {
+            resource,
+            inputs,
+            package,
+            stored: &[],
+            other_roots: &[],
+            cursor: None,
+            lookback: Lookback::NONE,
+            habits: None,
+            folder: None,
+            unpacking: None,
+            shard: None,
+            is_normalized: false,
+            tuning,
+            progress,
         }
     }
 }
@@ -229,7 +296,8 @@ impl<'a> Context<'a> {
             task,
             study,
             is_preview: false,
-            root_has_ids: task.inputs.iter().any(|input| input.has_documents(task.resource))
+            root_has_ids: task.shard.is_some_and(|told| told.has_ids)
+                || task.inputs.iter().any(|input| input.has_documents(task.resource))
                 || !task.is_normalized
                     && stored().any(|(table, column)| table == root && column.name == ROW_ID),
             whole_columns: stored_whole
@@ -238,116 +306,4 @@ impl<'a> Context<'a> {
                 .collect(),
         }
     }
-}
-
-fn gather(
-    context: &Context,
-    family: &Family,
-    tallies: Vec<Tally>,
-    digests: Vec<Digest>,
-) -> Result<Normalized> {
-    let (task, resource) = (context.task, context.task.resource);
-    let mut written = vec![Written::default(); family.tables().len()];
-    let (mut left_out, mut rejects, mut peak) = (LeftOut::default(), Vec::new(), Peak::default());
-    let (mut origins, mut skipped) = (BTreeSet::new(), RoaringTreemap::new());
-    let mut misfits = BTreeMap::<_, u64>::new();
-    for tally in tallies {
-        origins.extend(tally.origins);
-        skipped |= tally.skipped;
-        tally
-            .misfits
-            .into_iter()
-            .for_each(|(name, values)| *misfits.entry(name).or_default() += values);
-        for (sum, own) in written.iter_mut().zip(tally.tables) {
-            sum.files.extend(own.files);
-            sum.runs.extend(own.runs);
-        }
-        left_out.discarded_rows += tally.left_out.discarded_rows;
-        left_out.discarded_values += tally.left_out.discarded_values;
-        left_out.skipped_by_cursor += tally.left_out.skipped_by_cursor;
-        left_out.filtered += tally.left_out.filtered;
-        rejects.extend(tally.rejects.finish()?);
-        peak.absorb(tally.peak)?;
-    }
-    peak.scopes.check_whole(&resource.write)?;
-    let mut tables = Vec::new();
-    for (id, table) in family.real_tables() {
-        let (Written { files, runs }, mut columns) =
-            (std::mem::take(&mut written[id]), family.columns_of(id));
-        columns.sort_by_key(|column| resource.reserves(&column.name));
-        let is_reduced = table.name == resource.table && resource.write.is_selective();
-        let source_order = if is_reduced { source_order(&runs) } else { Vec::new() };
-        let origins = origins
-            .iter()
-            .filter(|[owner, ..]| *owner == table.name)
-            .map(|[_, column, path]| (column.clone(), path.clone()))
-            .collect();
-        let load = TableLoad { name: table.name.clone(), columns, origins, files, source_order };
-        tables.push((load, runs.iter().map(|run| run.1).sum()));
-    }
-    // A child's name starts with its parent's.
-    tables.sort_by(|a, b| b.0.name.cmp(&a.0.name));
-    let (habits, detected, mut notes) = context.study.conclude();
-    notes.extend(misfits.into_iter().map(|(name, values)| {
-        format!(
-            "{}: `{name}` has {} that the column's own type cannot hold",
-            resource.table,
-            crate::words::count(values, "value")
-        )
-    }));
-    let cursor = peak.into_cursor(task, family, &mut notes)?;
-    let mut write = resource.write.clone();
-    let root = family.find_table(&resource.table);
-    write.respell(|name| Some(family.column(family.find_column(root?, name)?).name.clone()));
-    notes.extend(root.iter().flat_map(|&root| doubts(resource, &family.tables()[root], family)));
-    Ok(Normalized {
-        tables,
-        write,
-        cursor,
-        notes,
-        digests,
-        habits,
-        detected,
-        left_out,
-        rejects,
-        skipped,
-    })
-}
-
-/// What a job may not mean as it is written.
-fn doubts(resource: &Resource, root: &Table, family: &Family) -> Vec<String> {
-    let column = |name: &String| {
-        root.columns
-            .iter()
-            .map(|&id| family.column(id))
-            .find(|column| resource.naming.normalize(&column.name) == *name)
-    };
-    let ordered = resource
-        .write
-        .range
-        .iter()
-        .chain(resource.incremental.iter().map(|keys| &keys.cursor_path));
-    let texts = ordered.filter(|name| {
-        root.is_new && column(name).is_some_and(|column| column.data_type == ColumnType::Text)
-    });
-    let texts = texts.map(|name| format!("{}: `{name}` is text, so \"9\" counts as later than \"10\"; a `data_type` would change that", root.name));
-    let unsorted = resource.write.dedup_sort.iter().filter(|name| column(name).is_none());
-    texts
-        .chain(
-            unsorted.map(|name| {
-                format!("{}: no record has the `dedup_sort` column `{name}`", root.name)
-            }),
-        )
-        .collect()
-}
-
-fn source_order(runs: &[(u64, u64)]) -> Vec<(u64, u64)> {
-    let mut by_chunk: Vec<usize> = (0..runs.len()).collect();
-    by_chunk.sort_by_key(|&run| runs[run].0);
-    let (mut order, mut place) = (vec![(0, 0); runs.len()], 0);
-    for run in by_chunk {
-        order[run] = (runs[run].1, place);
-        place += runs[run].1;
-    }
-    order
 }

@@ -6,7 +6,7 @@ use super::rejects::Reject;
 use super::rows::{Row, Rows, Slot, TableRows};
 use crate::error::{Error, Kind, Result};
 use crate::package::Cells;
-use crate::schema::{Column, ColumnId, ColumnType, Inference, Mode, Shape, TableId, Value};
+use crate::schema::{Column, ColumnId, ColumnType, Inference, Mode, Shape, Table, TableId, Value};
 
 /// The most that Fabric's SQL endpoint reads.
 const MAX_COLUMNS: usize = 1024;
@@ -146,7 +146,7 @@ impl Rows<'_> {
 
     fn store(&mut self, row: &mut Row, id: ColumnId, value: Value) -> Result<()> {
         let (before, data_type) = (self.family.inference(id), &self.family.column(id).data_type);
-        if before != Inference::Settled {
+        if before.is_open() {
             let (inference, inferred) = match value {
                 Value::Double(..) if self.is_element(row) => (before, ColumnType::Double),
                 _ => before.after(data_type, value),
@@ -216,19 +216,7 @@ impl Rows<'_> {
         column: Column,
         inference: Inference,
     ) -> Result<ColumnId> {
-        let owner = &self.family.tables()[table];
-        if owner.columns.len() >= MAX_COLUMNS {
-            let problem = format!(
-                "`{}` would pass the limit of {MAX_COLUMNS} columns in `{}`",
-                column.name, owner.name
-            );
-            let Some((object, _)) = column.name.split_once("__") else {
-                return Err(Error::input(problem)
-                    .with_hint(format!("choose columns with `include`, or {KEEP_AS_JSON}")));
-            };
-            return Err(Error::input(problem)
-                .with_hint(format!("if `{object}` has ids for keys, {KEEP_AS_JSON}")));
-        }
+        check_width(&self.family.tables()[table], &column)?;
         let id = Arc::make_mut(&mut self.family).add_column(table, column, inference);
         self.make_room();
         Ok(id)
@@ -252,6 +240,22 @@ impl Rows<'_> {
         ))
         .with_hint(RENAME_ONE)
     }
+}
+
+pub(super) fn check_width(owner: &Table, column: &Column) -> Result<()> {
+    if owner.columns.len() >= MAX_COLUMNS {
+        let problem = format!(
+            "`{}` would pass the limit of {MAX_COLUMNS} columns in `{}`",
+            column.name, owner.name
+        );
+        let Some((object, _)) = column.name.split_once("__") else {
+            return Err(Error::input(problem)
+                .with_hint(format!("choose columns with `include`, or {KEEP_AS_JSON}")));
+        };
+        return Err(Error::input(problem)
+            .with_hint(format!("if `{object}` has ids for keys, {KEEP_AS_JSON}")));
+    }
+    Ok(())
 }
 
 pub const RENAME_ONE: &str =

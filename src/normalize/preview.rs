@@ -15,7 +15,7 @@ use super::walkers::Walkers;
 use super::{Context, Task};
 use crate::error::{Error, Result};
 use crate::format::{Body, Chunk, Chunks, Fault, Input, Records};
-use crate::job::{Format, Transform};
+use crate::job::{Format, Transform, Use};
 use crate::schema::{Column, ColumnType, Family, Inference};
 
 /// The one table of a preview's family.
@@ -24,6 +24,7 @@ const ROOT: usize = 0;
 pub struct Preview<'a> {
     /// The run's own task, where that of the rows reads only the inputs.
     task: &'a Task<'a>,
+    transform: &'a Transform,
     inputs: &'a [String],
     rows: Rows<'a>,
     walkers: Walkers,
@@ -33,6 +34,7 @@ impl<'a> Preview<'a> {
     pub fn new(task: &'a Task<'a>, transform: &'a Transform, context: &'a Context<'a>) -> Self {
         Self {
             task,
+            transform,
             inputs: &transform.inputs,
             rows: Rows::new(context),
             walkers: Walkers::default(),
@@ -48,7 +50,12 @@ impl<'a> Preview<'a> {
     fn given_types(&self, is_typed: bool) -> Arc<Family> {
         let (resource, mut family) = (self.task.resource, Family::default());
         family.add_table(&resource.table);
-        for name in self.inputs.iter().filter(|name| !resource.derives(name)) {
+        self.task
+            .shard
+            .iter()
+            .filter(|_| !is_typed)
+            .for_each(|told| told.inputs.teach(&mut family));
+        for name in self.inputs {
             let hinted = resource
                 .hints
                 .iter()
@@ -56,7 +63,13 @@ impl<'a> Preview<'a> {
                 .and_then(|hint| hint.data_type.clone());
             let stored =
                 self.stored(name).filter(|_| !is_typed).map(|column| column.data_type.clone());
-            if let Some(data_type) = hinted.or(stored) {
+            // Text as it is written gives the same hash in every run, whatever the other records hold.
+            let as_text =
+                (!is_typed && self.transform.use_of(name) == Use::Text).then_some(ColumnType::Text);
+            let given = as_text.or(hinted.or(stored).filter(|_| !resource.derives(name)));
+            if let Some(data_type) = given
+                .or_else(|| family.lesson(ROOT, name).filter(|own| own.parts().is_none()).cloned())
+            {
                 family.add_column(ROOT, Column::new(name, data_type), Inference::Settled);
             }
         }
@@ -72,7 +85,11 @@ impl<'a> Preview<'a> {
         let (inputs, mut chunks) =
             (self.inputs, Chunks::new(self.rows.context.study, task.tuning.chunk_bytes));
         while !task.inputs.iter().all(is_typed)
-            && (is_thorough || inputs.iter().any(|name| family.find_column(ROOT, name).is_none()))
+            && (is_thorough
+                || !inputs.iter().all(|name| {
+                    family.find_column(ROOT, name).is_some()
+                        && self.is_known(name, &family, &|name| self.walkers.has_met(name))
+                }))
             && let Some(chunk) = chunks.next_chunk()?
         {
             task.progress.check_stop()?;
@@ -90,16 +107,20 @@ impl<'a> Preview<'a> {
         Ok(family)
     }
 
+    fn is_known(&self, name: &str, family: &Family, has_met: &dyn Fn(&str) -> bool) -> bool {
+        let resource = self.task.resource;
+        has_met(name)
+            || family.lesson(ROOT, name).is_some()
+            || self.stored(name).is_some()
+            || resource.hints.iter().any(|hint| hint.column == name)
+            || resource.keys().exclude.0.iter().any(|own| resource.naming.normalize(own) == name)
+    }
+
     /// A misspelt name would be null in every record, and a filter on it would drop them all.
     fn check_known(&self, family: &Family, has_met: impl Fn(&str) -> bool) -> Result<()> {
         let resource = self.task.resource;
-        let is_known = |name: &&String| {
-            family.find_column(ROOT, name).is_some()
-                || has_met(name)
-                || self.stored(name).is_some()
-                || resource.hints.iter().any(|hint| hint.column == **name)
-        };
-        self.inputs.iter().find(|name| !is_known(name)).map_or(Ok(()), |name| {
+        let has_met = |name: &str| has_met(name) || self.rows.is_given_by_place(name);
+        self.inputs.iter().find(|name| !self.is_known(name, family, &has_met)).map_or(Ok(()), |name| {
             Err(Error::input(format!("`filter` or `derive` reads `{name}`, which no record of `{}` has", resource.table))
                 .with_hint(format!("name a column of the root table, and put text in single quotes; if records may lack it, set columns.{name}.data_type")))
         })
@@ -144,7 +165,7 @@ impl<'a> Preview<'a> {
             .map_err(|error| Fault { at: 0, error })
     }
 
-    /// Reads the chunk again until no type moves. A column with values of several types becomes text.
+    /// Reads the chunk again until no type moves.
     fn parse(
         &mut self,
         mut family: Arc<Family>,
@@ -163,32 +184,45 @@ impl<'a> Preview<'a> {
                 None => self.walkers.walk(rows, chunk)?,
             }
             let mut next = rows.family.clone();
-            for name in self.inputs {
-                let (variant, all) = (format!("{name}__v_"), &rows.family.tables()[ROOT].columns);
-                let is_mixed = all.iter().any(|&id| {
-                    rows.cells[id].values() > 0 && rows.family.column(id).name.starts_with(&variant)
-                });
-                match rows.family.find_column(ROOT, name).filter(|_| is_mixed) {
-                    Some(id)
-                        if next.inner(id).is_some()
-                            || next.column(id).data_type == ColumnType::Text =>
-                    {
-                        return Err(at_start(
-                            Error::input(format!("`filter` or `derive` reads `{name}`, whose values have different shapes"))
-                                .with_hint(format!("set columns.{name}.data_type = \"text\"")),
-                        ));
-                    }
-                    Some(id) => {
-                        Arc::make_mut(&mut next).infer(id, Inference::Settled, ColumnType::Text)
-                    }
-                    None => {}
-                }
+            if next.oldest_retyped(family.mark()).is_none() {
+                self.inputs.iter().try_for_each(|name| self.make_room(name, &mut next))?;
             }
             if next.oldest_retyped(family.mark()).is_none() {
                 return Ok(next);
             }
             family = next;
         }
+    }
+
+    /// Gives a column the type that holds the values which did not fit it. It becomes text only if
+    /// every expression converts it, since text would be compared letter by letter.
+    fn make_room(&self, name: &str, next: &mut Arc<Family>) -> Result<(), Fault> {
+        let (Rows { family, cells, skipped_at, .. }, variant) = (&self.rows, format!("{name}__v_"));
+        let Some(id) = family.find_column(ROOT, name) else { return Ok(()) };
+        let variants = family.tables()[ROOT]
+            .columns
+            .iter()
+            .filter(|&&own| family.column(own).name.starts_with(&variant));
+        let first_misfit = |&own: &usize| {
+            Some((cells[own].first_row_outside(&cells[id])?, &family.column(own).data_type))
+        };
+        let (misfits, own) =
+            (Vec::from_iter(variants.filter_map(first_misfit)), &family.column(id).data_type);
+        let Some(&(row, theirs)) = misfits.iter().min_by_key(|(row, _)| *row) else {
+            return Ok(());
+        };
+        let is_flat = own.parts().is_none() && *own != ColumnType::Text;
+        let wider = match own {
+            _ if is_flat && self.transform.use_of(name) < Use::Typed => ColumnType::Text,
+            ColumnType::Bigint if *theirs == ColumnType::Double => ColumnType::Double,
+            _ => {
+                let error = Error::input(format!("`filter` or `derive` reads `{name}` as {}, but here it is {theirs}", family.resolved(id).data_type))
+                    .with_hint(format!("wherever an expression names it, convert it, as in TRY_CAST({name} AS DOUBLE) or CAST({name} AS TEXT)"));
+                return Err(Fault { at: skipped_at.get(row).copied().unwrap_or_default(), error });
+            }
+        };
+        Arc::make_mut(next).infer(id, Inference::Settled, wider);
+        Ok(())
     }
 
     fn batch(&mut self) -> Result<RecordBatch> {

@@ -64,7 +64,9 @@ impl Rows<'_> {
     /// Says where the record that has just been read starts, and what it holds if that is needed.
     #[inline(always)]
     pub fn end_record(&mut self, at: usize, record: impl FnOnce() -> String) {
-        if self.skipped_by_cursor + self.filtered > self.skipped_at.len() as u64 {
+        if self.skipped_by_cursor + self.filtered > self.skipped_at.len() as u64
+            || self.context.is_preview
+        {
             self.skipped_at.push(at);
         }
         if self.rejects.last().is_some_and(|last| last.line.is_none()) {

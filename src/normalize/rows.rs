@@ -98,7 +98,7 @@ pub struct Rows<'a> {
     pub origins: BTreeSet<[String; 3]>,
     pub skipped_by_cursor: u64,
     pub filtered: u64,
-    /// Where each record of those two kinds starts.
+    /// Where each record of those two kinds starts, or in a preview every record.
     pub skipped_at: Vec<usize>,
     pub gate: Option<Box<Gate<'a>>>,
     pub shaping: Option<Box<Shaping>>,

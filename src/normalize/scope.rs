@@ -11,10 +11,10 @@ use crate::job::{WriteDisposition, WriteRules};
 use crate::schema::Point;
 
 /// The groups of the records that the cursor skipped, and of those that it let through.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Scopes([Scope; 2]);
 
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 struct Scope {
     keys: HashSet<u64>,
     range: Option<(Point<'static>, Point<'static>)>,

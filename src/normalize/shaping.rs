@@ -153,7 +153,7 @@ impl<'a> Shaper<'a> {
 }
 
 fn with_types(error: Error, formula: &Formula, schema: &SchemaRef) -> Error {
-    let fields = schema.fields().iter().filter(|field| formula.inputs.contains(field.name()));
+    let fields = schema.fields().iter().filter(|field| formula.use_of(field.name()).is_some());
     let types = Vec::from_iter(fields.map(|field| match field.data_type() {
         DataType::Null => format!("`{}` is null", field.name()),
         own => format!("`{}` is {}", field.name(), ColumnType::from_arrow(own, &str::to_owned)),
@@ -169,16 +169,26 @@ fn with_types(error: Error, formula: &Formula, schema: &SchemaRef) -> Error {
 
 /// A run's error is stored, and may quote the very value that was to be replaced.
 fn without_values(error: Error, record: &RecordBatch) -> Error {
-    let quotes = |letter| matches!(letter, '\'' | '"');
-    let mut cause = match error.cause.find(quotes).zip(error.cause.rfind(quotes)) {
-        Some((first, last)) => format!("{}…{}", &error.cause[..first], &error.cause[last + 1..]),
-        None => error.cause.clone(),
-    };
+    let mut cause = without_quotes(&error.cause, &[('\'', '\'')]);
     let values = record.columns().iter().filter_map(|array| array_value_to_string(array, 0).ok());
     for value in values.filter(|value| value.len() > 3) {
         cause = cause.replace(&value, "…");
     }
     error.with_cause(cause)
+}
+
+/// Takes out all that a reader's message may quote of a record.
+pub fn discreet(message: &str) -> String {
+    without_quotes(message, &[('"', '"'), ('(', ')')])
+}
+
+fn without_quotes(message: &str, marks: &[(char, char)]) -> String {
+    marks.iter().fold(message.to_owned(), |text, &(open, close)| {
+        match text.find(open).zip(text.rfind(close)) {
+            Some((first, last)) if first < last => format!("{}…{}", &text[..=first], &text[last..]),
+            _ => text,
+        }
+    })
 }
 
 impl Shaping {

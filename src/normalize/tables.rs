@@ -25,7 +25,12 @@ impl Rows<'_> {
         let mut column = |name: &str, data_type| self.insist_on(table, name, data_type);
         let mut links = Links::default();
         if name == resource.table {
-            for hint in &resource.hints {
+            let is_only_read = |name: &str| {
+                let is_read =
+                    resource.transform.as_ref().is_some_and(|transform| transform.reads(name));
+                is_read && !resource.choice.gives(name) && !resource.derives(name)
+            };
+            for hint in resource.hints.iter().filter(|hint| !is_only_read(&hint.column)) {
                 hint.data_type
                     .clone()
                     .map(|data_type| column(&hint.column, data_type))

@@ -42,6 +42,13 @@ impl Rows<'_> {
         Ok(())
     }
 
+    /// Whether the file in hand gives this column its values.
+    pub(super) fn is_given_by_place(&self, column: &str) -> bool {
+        let mut places = self.context.task.resource.reading.place_columns();
+        self.whereabouts.folders.iter().any(|(slot, _)| slot.name == column)
+            || places.any(|own| own == column)
+    }
+
     pub(super) fn put_place(&mut self, row: &Row, [file, sheet, line]: PlaceColumns, at: usize) {
         let own = &mut self.whereabouts;
         for (id, text) in

@@ -17,7 +17,7 @@ use crate::schema::{ColumnType, Point};
 pub const MAX_ROWS: usize = 250_000;
 
 /// What a database tells for its window.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Lookback {
     /// They may yet commit rows behind the cursor.
     pub open_transactions: Vec<String>,
@@ -36,7 +36,7 @@ impl Lookback {
 }
 
 /// The rows that a run has met, whether it loaded them or knew them.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Recent {
     /// The rank of each row's cursor value, and its digest.
     rows: Vec<(i128, u64)>,

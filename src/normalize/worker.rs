@@ -37,7 +37,7 @@ pub struct Tally {
     pub origins: BTreeSet<[String; 3]>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Written {
     pub files: Vec<DataFile>,
     /// The rows of those files: so many from the chunk of this number, then so many from that.
@@ -324,10 +324,15 @@ impl<'t, 'a> Worker<'t, 'a> {
         let is_final =
             !task.resource.write.is_selective() && task.resource.write.partition_by.is_empty();
         let layout = if is_final { Layout::LASTING } else { Layout::REWRITABLE };
+        let prefix = if task.shard.is_some() {
+            task.package.shard_prefix()
+        } else {
+            task.package.file_prefix()
+        };
         let added = family.tables().iter().skip(self.writers.len());
-        self.writers.extend(added.map(|table| {
-            TableWriter::new(folder.join(&table.name), task.package.file_prefix(), layout)
-        }));
+        self.writers.extend(
+            added.map(|table| TableWriter::new(folder.join(&table.name), prefix.clone(), layout)),
+        );
         self.writers[table].set_columns(family.columns_of(table))?;
         Ok(true)
     }

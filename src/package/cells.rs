@@ -91,6 +91,15 @@ impl Cells {
         })
     }
 
+    /// The first row that has a value here, and none in `other`.
+    pub fn first_row_outside(&self, other: &Self) -> Option<usize> {
+        let has = |cells: &Self, row: usize| {
+            let gap = cells.gaps.get(cells.gaps.partition_point(|gap| gap.end <= row));
+            row < cells.end && gap.is_none_or(|gap| gap.start > row)
+        };
+        (0..self.end).find(|&row| has(self, row) && !has(other, row))
+    }
+
     /// Points the cells of a nested column at rows 0, 1, 2 and so on, and gives what they held.
     pub fn renumber(&mut self) -> Vec<u64> {
         let numbers = (0..self.words.len() as u64).collect();

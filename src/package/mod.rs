@@ -136,6 +136,11 @@ impl Package {
         format!("{}{}-", Self::job_prefix(&self.job), self.number)
     }
 
+    /// The same for the files that the workers of this very package write.
+    pub fn shard_prefix(&self) -> String {
+        format!("{}{}-", self.file_prefix(), self.load_id.replace('.', ""))
+    }
+
     pub fn job_prefix(job: &str) -> String {
         format!("part-{:016x}-", xxhash_rust::xxh3::xxh3_64(job.as_bytes()))
     }

@@ -106,7 +106,9 @@ impl Catalog {
                     contents,
                 ));
             }
-            names.extend(own.into_iter().filter(|name| !name.starts_with(['_', '.'])));
+            names.extend(
+                own.into_iter().filter(|name| !name.starts_with(['_', '.']) && name != table),
+            );
         }
         match (found.pop(), found.is_empty()) {
             (Some((_, url, contents)), true) => Ok((url, contents)),

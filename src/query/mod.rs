@@ -18,6 +18,7 @@ mod memory;
 mod results;
 mod statement;
 mod table;
+mod times;
 
 use std::sync::{Arc, OnceLock};
 
@@ -26,7 +27,7 @@ use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::catalog::{MemoryCatalogProvider, MemorySchemaProvider, TableProvider};
 use datafusion::common::TableReference;
 use datafusion::error::DataFusionError;
-use datafusion::execution::SessionState;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
@@ -41,6 +42,7 @@ pub use formula::{Formulas, Program};
 pub use results::Results;
 use statement::{Parsed, Versions};
 use table::Table;
+use times::Microseconds;
 
 const USUAL_MEMORY: usize = 1 << 30;
 
@@ -156,7 +158,12 @@ fn context() -> SessionContext {
     options.execution.parquet.pushdown_filters = true;
     options.execution.parquet.reorder_filters = true;
     options.sql_parser.map_string_types_to_utf8view = false;
-    SessionContext::new_with_config(config)
+    let mut state = SessionStateBuilder::new()
+        .with_config(config)
+        .with_default_features()
+        .with_type_planner(Arc::new(Microseconds));
+    state.expr_planners().get_or_insert_default().insert(0, Arc::new(Microseconds));
+    SessionContext::new_with_state(state.build())
 }
 
 fn register(
@@ -200,7 +207,7 @@ fn explain(error: &DataFusionError, kind: Kind) -> Error {
         | DataFusionError::IoError(_) => Error::system(error.message()),
         DataFusionError::ResourcesExhausted(cause) => {
             Error::system(cause.lines().next().unwrap_or_default())
-                .with_hint("give the query more memory, or let it read fewer rows or columns")
+                .with_hint("give the query more --memory; NOT IN and joins without `=` cannot use the disk, while NOT EXISTS can")
         }
         root => Error::new(kind, root.message()),
     }

@@ -5,15 +5,17 @@ use std::ops::ControlFlow;
 
 use chrono::DateTime;
 use datafusion::sql::sqlparser::ast::{
-    self, Ident, ObjectNamePart, TableAlias, TableFactor, VisitMut, VisitorMut,
+    self, Ident, ObjectNamePart, SetExpr, SetOperator, SetQuantifier, TableAlias, TableFactor,
+    VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::destination::AsOf;
 use crate::error::{Error, Result};
+use crate::job::sql_tokens;
 use crate::schema::{ColumnType, Point};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -37,9 +39,7 @@ pub fn parse(sql: &str) -> Result<Parsed> {
     if sql.len() > MAX_BYTES {
         return Err(Error::usage(format!("the query is longer than {MAX_BYTES} bytes")));
     }
-    let mut tokens =
-        Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(Error::usage)?;
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let mut tokens = sql_tokens(sql)?;
     let versions = name_versions(&mut tokens)?;
     let statements =
         Parser::new(&GenericDialect).with_tokens_with_locations(tokens).parse_statements();
@@ -53,7 +53,10 @@ pub fn parse(sql: &str) -> Result<Parsed> {
         ast::Statement::Query(_) | ast::Statement::Explain { .. } => {}
         _ => return Err(not_a_query()),
     }
-    let _ = statement.visit(&mut Aliases(&versions));
+    if statement.visit(&mut Aliases(&versions)).is_break() {
+        return Err(Error::usage("EXCEPT ALL and INTERSECT ALL are not supported")
+            .with_hint("drop ALL, or compare the counts of a GROUP BY"));
+    }
     Ok(Parsed::Rows(statement.into(), versions))
 }
 
@@ -113,6 +116,20 @@ struct Aliases<'a>(&'a Versions);
 
 impl VisitorMut for Aliases<'_> {
     type Break = ();
+
+    /// The engine would take these for their forms that ignore how often a row occurs.
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<()> {
+        let mut parts = vec![&*query.body];
+        while let Some(part) = parts.pop() {
+            if let SetExpr::SetOperation { op, set_quantifier, left, right } = part {
+                if *op != SetOperator::Union && *set_quantifier == SetQuantifier::All {
+                    return ControlFlow::Break(());
+                }
+                parts.extend([&**left, &**right]);
+            }
+        }
+        ControlFlow::Continue(())
+    }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
         if let TableFactor::Table { name, alias: alias @ None, .. } = factor

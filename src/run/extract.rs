@@ -8,15 +8,17 @@ use tempfile::TempPath;
 
 use super::checks::check_columns;
 use super::fetch::{Planned, keeps_state};
+use super::takeover::Takeover;
 use super::{CursorReport, Interval, ResourceReport, Run, Stage, TableReport};
 use crate::destination::{Destination, StoredTable};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Result};
 use crate::format::{Habits, Input};
-use crate::job::{Format, Job, OnBadFile, Resource, WriteDisposition, WriteRules};
-use crate::normalize::{Lookback, Normalized, Reject, RejectFile, Task, normalize};
+use crate::job::{Format, Job, Resource, WriteDisposition, WriteRules};
+use crate::normalize::{Lookback, Normalized, Task, combine};
 use crate::package::{Package, ResourceLoad, TableLoad, Window};
 use crate::schema::is_within;
-use crate::source::{FileRecord, Plan};
+use crate::shard::Brief;
+use crate::source::{FileRecord, read_good_inputs};
 
 /// A resource's tables in the destination, and the names under it that are other root tables.
 pub fn stored_family(
@@ -125,22 +127,41 @@ impl<'a> Run<'a> {
     where
         'a: 't,
     {
-        let (tuning, progress) = (self.options.tuning, self.progress);
-        Task {
-            resource,
-            inputs,
-            package,
-            stored: &[],
-            other_roots: &[],
-            cursor: None,
-            lookback: Lookback::NONE,
-            habits: None,
-            folder: None,
-            unpacking: None,
-            is_normalized: false,
-            tuning,
-            progress,
+        Task::new(resource, inputs, package, self.options.tuning, self.progress)
+    }
+
+    /// Checks that the resource's tables can be written, and finds where it goes on from.
+    pub(super) fn start_of(
+        &self,
+        resource: &Resource,
+        takeover: &Takeover,
+        lookback: &Lookback,
+        package: &Package,
+    ) -> Result<Start> {
+        let (stored, other_roots) = stored_family(self.destination.as_ref(), self.job, resource)?;
+        for table in &stored {
+            table.check_writable(&resource.write)?;
+            self.check_sealed(table, package)?;
         }
+        self.check_owner(resource)?;
+        let (mut cursor, is_from_table) = self.cursor(resource, &stored, takeover, package)?;
+        // Without a column by which its rows are known, they would all pass for new.
+        let is_blind =
+            |window: &mut Window| !window.loaded.columns.iter().all(|name| lookback.reads(name));
+        let appends =
+            resource.write.disposition == WriteDisposition::Append && !lookback.columns.is_empty();
+        let has_lost_window = cursor
+            .as_mut()
+            .is_some_and(|cursor| appends && cursor.window.take_if(is_blind).is_some());
+        let brief = Brief {
+            write: resource.write.clone(),
+            stored: stored.iter().map(|table| table.schema.clone()).collect(),
+            other_roots,
+            cursor,
+            lookback: lookback.clone(),
+            habits: self.habits(resource)?,
+        };
+        Ok(Start { brief, stored, is_from_table, has_lost_window })
     }
 
     fn read(
@@ -150,30 +171,18 @@ impl<'a> Run<'a> {
         asides: &mut Asides,
     ) -> Result<ResourceLoad> {
         let started = Utc::now();
-        let (stored, other_roots) = stored_family(self.destination.as_ref(), self.job, resource)?;
-        for table in &stored {
-            table.check_writable(&resource.write)?;
-            self.check_sealed(table, package)?;
-        }
-        self.check_owner(resource)?;
-        let (mut cursor, is_from_table) = self.cursor(resource, &stored, takeover, package)?;
-        let lookback = &plan.lookback().clone();
-        // Without a column by which its rows are known, they would all pass for new.
-        let is_blind =
-            |window: &mut Window| !window.loaded.columns.iter().all(|name| lookback.reads(name));
-        if let Some(cursor) = cursor.as_mut().filter(|_| {
-            resource.write.disposition == WriteDisposition::Append && !lookback.columns.is_empty()
-        }) && cursor.window.take_if(is_blind).is_some()
-        {
-            asides.notes.push(format!(
+        let Start { brief, stored, is_from_table, has_lost_window } =
+            self.start_of(resource, takeover, plan.lookback(), package)?;
+        let Brief { stored: schemas, other_roots, cursor, lookback, habits: remembered, .. } =
+            brief;
+        asides.notes.extend(has_lost_window.then(|| {
+            format!(
                 "{}: a column has gone, so this run cannot look for late commits",
                 resource.table
-            ));
-        }
-        let schemas: Vec<_> = stored.iter().map(|table| table.schema.clone()).collect();
+            )
+        }));
         let folder = self.folder_of(package);
         let folder = (!self.options.dry_run && resource.is_selected()).then_some(folder.as_path());
-        let remembered = self.habits(resource)?;
         let is_packed = |input: &Input| input.is_compressed() || input.format == Format::Zip;
         let spool = (resource.is_confidential() && plan.inputs().iter().any(is_packed))
             .then(|| self.spool_folder(resource))
@@ -184,7 +193,7 @@ impl<'a> Run<'a> {
             stored: &schemas,
             other_roots: &other_roots,
             cursor: cursor.as_ref(),
-            lookback,
+            lookback: &lookback,
             folder,
             ..self.task(resource, &[], package)
         };
@@ -192,7 +201,16 @@ impl<'a> Run<'a> {
             ResourceReport::new(&resource.table, plan.inputs(), Interval::since(started));
         release_memory(plan.inputs());
         self.destination.release();
-        let mut normalized = read_good_inputs(&task, plan.as_mut(), asides, &mut report);
+        let is_sharded = self.sharded.borrow().has(&resource.table);
+        let read = match is_sharded {
+            true => self.gather(&task, plan.as_mut()),
+            false => read_good_inputs(&task, plan.as_mut())
+                .and_then(|(part, bad_files)| Ok((combine(&task, vec![part])?, bad_files))),
+        };
+        let mut normalized = read.map(|(normalized, bad_files)| {
+            report.bad_files = bad_files;
+            normalized
+        });
         report.time = Interval::since(started);
         release_memory(plan.inputs());
         if let Ok(normalized) = &mut normalized {
@@ -285,57 +303,17 @@ fn release_memory(inputs: &[Input]) {
     }
 }
 
+pub struct Start {
+    pub brief: Brief,
+    stored: Vec<StoredTable>,
+    /// The cursor is not in the state yet.
+    is_from_table: bool,
+    has_lost_window: bool,
+}
+
 /// What reading gives besides the tables.
 #[derive(Default)]
 struct Asides {
     notes: Vec<String>,
     rejects: Vec<TempPath>,
-}
-
-/// Sets bad files aside if the job says so, and reads the others.
-fn read_good_inputs(
-    task: &Task,
-    plan: &mut dyn Plan,
-    asides: &mut Asides,
-    report: &mut ResourceReport,
-) -> Result<Normalized> {
-    let may_skip =
-        task.resource.on_bad_file == OnBadFile::Skip && !task.resource.write.is_snapshot();
-    let bad_input = |error: &Error| error.input.filter(|_| may_skip && error.kind == Kind::Input);
-    loop {
-        let outcome = normalize(&Task { inputs: plan.inputs(), ..*task });
-        // A file that is cut short may only be half written.
-        plan.confirm(outcome.is_ok())?;
-        let Some((first, error)) =
-            outcome.as_ref().err().and_then(|error| Some((bad_input(error)?, error)))
-        else {
-            return outcome;
-        };
-        // Trying the rest one by one now saves starting over for each bad one.
-        let alone = |index: usize| {
-            normalize(&Task { inputs: &plan.inputs()[index..=index], folder: None, ..*task }).err()
-        };
-        let others = (first + 1..plan.inputs().len()).filter_map(|index| {
-            Some((index, alone(index).filter(|error| bad_input(error).is_some())?))
-        });
-        let (bad, mut rejects): (Vec<_>, _) =
-            ([(first, error.clone())].into_iter().chain(others).collect(), RejectFile::default());
-        for (index, error) in &bad {
-            let file = plan.inputs()[*index].name.clone();
-            asides.notes.push(format!("set aside until it changes: {}", error.cause));
-            report.bad_files.push(file.clone());
-            rejects.add(
-                &Reject {
-                    table_name: task.resource.table.clone(),
-                    kind: "file",
-                    reason: error.cause.clone(),
-                    file,
-                    ..Reject::default()
-                },
-                task,
-            )?;
-        }
-        asides.rejects.extend(rejects.finish()?);
-        bad.iter().rev().for_each(|(index, _)| plan.set_aside(*index));
-    }
 }

@@ -15,8 +15,8 @@ use crate::storage::create_in_memory;
 
 const SPOOL_HINT: &str = "with `derive`, what is fetched waits in memory; if no value needs that, set spool_to_disk = true";
 
-pub struct Planned {
-    pub plan: Box<dyn Plan>,
+pub struct Planned<P = Box<dyn Plan>> {
+    pub plan: P,
     /// With what the source and the run have added to the job's keys.
     pub resource: Resource,
     pub takeover: Takeover,
@@ -34,21 +34,59 @@ impl Run<'_> {
         package: &Package,
     ) -> Result<Planned> {
         let planned = self.step(Stage::Fetch, Some(&resource.table), |run| {
-            run.ask_source(resource, parent, package).map_err(|error| {
-                let is_full = resource.is_confidential() && error.cause.contains("No space left");
-                run.job.secrets.hide_in(if is_full { error.with_hint(SPOOL_HINT) } else { error })
+            run.ask_source(resource, parent, package, |resource, options| {
+                run.plan_of(resource, options)
             })
         })?;
         self.report.add_inputs(&resource.table, planned.plan.datasets().to_vec());
         Ok(planned)
     }
 
-    fn ask_source(
+    fn plan_of(&self, resource: &Resource, options: &PlanOptions) -> Result<Box<dyn Plan>> {
+        if let Some(cut) = self.sharded.borrow_mut().cuts.remove(&resource.table) {
+            return Ok(Box::new(cut));
+        }
+        if self.is_loaded_backfill(resource, options)? {
+            let mut nothing = Fetched::default();
+            nothing.notes.push(format!("{} is loaded already", resource.ledger_name()));
+            return Ok(Box::new(nothing));
+        }
+        if !self.job.source.has_files() {
+            self.destination.release();
+        }
+        self.source.plan(resource, options)
+    }
+
+    pub(super) fn is_loaded_backfill(
+        &self,
+        resource: &Resource,
+        options: &PlanOptions,
+    ) -> Result<bool> {
+        options
+            .ledger
+            .filter(|_| self.is_backfill(resource))
+            .map_or(Ok(false), |ledger| ledger.has_files())
+    }
+
+    /// `ask` is given the resource as the source describes it, and where it goes on from.
+    pub(super) fn ask_source<P>(
         &self,
         resource: &Resource,
         parent: Option<&Planned>,
         package: &Package,
-    ) -> Result<Planned> {
+        ask: impl FnOnce(&Resource, &PlanOptions) -> Result<P>,
+    ) -> Result<Planned<P>> {
+        self.ask_openly(resource, parent, package, ask)
+            .map_err(|error| self.job.secrets.hide_in(error))
+    }
+
+    fn ask_openly<P>(
+        &self,
+        resource: &Resource,
+        parent: Option<&Planned>,
+        package: &Package,
+        ask: impl FnOnce(&Resource, &PlanOptions) -> Result<P>,
+    ) -> Result<Planned<P>> {
         let (mut resource, mut ledger) =
             (self.source.describe(resource, self.progress)?, resource.ledger_name());
         if self.refreshes(&resource) {
@@ -81,7 +119,7 @@ impl Run<'_> {
             self.spool_folder(&resource)?
         };
         let options = PlanOptions {
-            ledger: &self.pipeline.ledger(&ledger),
+            ledger: Some(&self.pipeline.ledger(&ledger)),
             stored: Stored {
                 table: root.as_ref().map(|root| &root.schema),
                 cursor: cursor.as_ref(),
@@ -102,16 +140,10 @@ impl Run<'_> {
                 && noticed.is_some_and(|noticed| noticed.only_since == Some(package.number - 1)),
             progress: self.progress,
         };
-        let plan = if self.is_backfill(&resource) && options.ledger.has_files()? {
-            let mut nothing = Fetched::default();
-            nothing.notes.push(format!("{ledger} is loaded already"));
-            Box::new(nothing)
-        } else {
-            if !self.job.source.has_files() {
-                self.destination.release();
-            }
-            self.source.plan(&resource, &options)?
-        };
+        let plan = ask(&resource, &options).map_err(|error| {
+            let is_full = resource.is_confidential() && error.cause.contains("No space left");
+            if is_full { error.with_hint(SPOOL_HINT) } else { error }
+        })?;
         let is_resumed = cursor.is_some() || parent.is_some_and(|parent| parent.is_resumed);
         Ok(Planned { plan, resource, takeover, skipped: RoaringTreemap::new(), is_resumed })
     }

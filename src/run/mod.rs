@@ -19,12 +19,14 @@ mod rename;
 mod report;
 mod report_parts;
 mod rewind;
+mod sharded;
 mod summary;
 mod takeover;
 mod tidy;
 mod timeline;
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -57,6 +59,8 @@ use crate::state::{JobLock, Pipeline, State};
 pub struct Options {
     pub cause: Cause,
     pub dry_run: bool,
+    /// The run loads what workers have read for a plan.
+    pub commits_shards: bool,
     /// The job's former name, whose state it takes over.
     pub adopt: Option<String>,
     /// The resources to load anew from all their files. An empty list stands for every one.
@@ -88,6 +92,7 @@ pub struct Run<'a> {
     /// An earlier run was cut short, and may have left files in the tables' folders.
     follows_crash: bool,
     upkeep_due: Vec<(String, Effort)>,
+    sharded: RefCell<sharded::Sharded>,
 }
 
 /// A failure is part of the report.
@@ -174,6 +179,7 @@ fn with_run<T>(
             stuck,
             follows_crash,
             upkeep_due,
+            sharded: RefCell::default(),
         };
         run.record_crash()?;
         guarded(|| work(&mut run))
@@ -287,7 +293,7 @@ impl Run<'_> {
 
     fn attempt(&mut self) -> Result<()> {
         self.stuck = None;
-        let mut last = self.recover()?;
+        let last = self.recover()?;
         // An earlier try of this very run got as far as staging its package.
         if let Some(number) = self.report.package.filter(|&number| number <= last) {
             if self
@@ -300,13 +306,25 @@ impl Run<'_> {
             }
             (self.report.package, self.report.load_id) = (None, None);
         }
+        let last = self.begin_after(last)?;
+        match self.options.commits_shards || self.job.spark.is_some() && !self.options.dry_run {
+            true => self.attempt_sharded(last),
+            false => self.load_new(self.new_package(last + 1, Purpose::Load, Vec::new())),
+        }
+    }
+
+    /// What comes between recovery and reading. Gives the number of the job's newest package.
+    fn begin_after(&mut self, mut last: u64) -> Result<u64> {
         if last == 0 && self.settle_rename()? {
             last = self.recover()?;
         }
         // A loaded snapshot that a crash left behind must not be taken for part of the next.
         self.dispose(|resource| resource.write.is_snapshot())?;
         self.report.last_package = last;
-        let mut package = self.new_package(last + 1, Purpose::Load, Vec::new());
+        Ok(last)
+    }
+
+    fn load_new(&mut self, mut package: Package) -> Result<()> {
         let staged = self.extract(&mut package).and_then(|is_due| {
             let is_staged = is_due && !self.options.dry_run;
             is_staged.then(|| self.pipeline.mark_staged(&package)).transpose()

@@ -29,6 +29,8 @@ pub enum Stage {
     Recover,
     /// Lists and downloads.
     Fetch,
+    /// From handing the shards to a cluster until all are read.
+    Workers,
     Extract,
     Seal,
     Commit,

@@ -30,7 +30,8 @@ impl Column {
 
 impl Serialize for Column {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.to_delta().map_err(|error| ser::Error::custom(&error.cause))?.serialize(serializer)
+        let field = self.to_delta().map_err(|error| ser::Error::custom(&error.cause))?;
+        StructField { nullable: self.nullable, ..field }.serialize(serializer)
     }
 }
 
@@ -38,5 +39,17 @@ impl<'de> Deserialize<'de> for Column {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let field = StructField::deserialize(deserializer)?;
         Self::from_delta(&field).map_err(|error| de::Error::custom(&error.cause))
+    }
+}
+
+impl Serialize for ColumnType {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Column::new("", self.clone()).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for ColumnType {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Column::deserialize(deserializer).map(|column| column.data_type)
     }
 }

@@ -106,7 +106,7 @@ impl Family {
 
     /// Whether its type may still move.
     pub fn is_open(&self, id: ColumnId) -> bool {
-        self.inference(id) != Inference::Settled
+        self.inference(id).is_open()
     }
 
     /// The type that a column will have when it is added, if an earlier attempt found that out.
@@ -138,7 +138,13 @@ impl Family {
         mut inference: Inference,
     ) -> ColumnId {
         let (id, owner) = (self.columns.len(), &mut self.tables[table]);
-        if let Some(lesson) = self.lessons.get(&(owner.name.clone(), column.name.clone())) {
+        let shape = |data_type: &ColumnType| data_type.parts().map(|(shape, _)| shape);
+        let is_news = |(_, own): &&(_, ColumnType)| {
+            shape(own).is_none() || shape(own) != shape(&column.data_type)
+        };
+        if let Some(lesson) =
+            self.lessons.get(&(owner.name.clone(), column.name.clone())).filter(is_news)
+        {
             (inference, column.data_type) = lesson.clone();
         }
         owner.columns.push(id);
@@ -207,6 +213,17 @@ impl Family {
             let name = (attempt.tables[*table].name.clone(), column.name.clone());
             self.lessons.insert(name, (*inference, column.data_type.clone()));
         }
+    }
+
+    /// Makes a column start from this type, if it is added.
+    pub fn learn(
+        &mut self,
+        table: &str,
+        column: &str,
+        inference: Inference,
+        data_type: ColumnType,
+    ) {
+        self.lessons.insert((table.to_owned(), column.to_owned()), (inference, data_type));
     }
 
     /// The column with every field that it has gained.

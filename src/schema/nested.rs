@@ -12,7 +12,7 @@ use crate::error::Result;
 /// The name of the one part of an array.
 pub const ELEMENT: &str = "element";
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Shape {
     Struct,
     List,

@@ -6,11 +6,11 @@ use std::cmp::Ordering;
 use super::time::{MICROS_PER_SECOND, SECONDS};
 use super::{ColumnType, Stored, Value};
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Point<'a> {
     /// Unscaled, with its scale.
     Exact(i128, u8),
-    Real(f64),
+    Real(#[serde(with = "as_bits")] f64),
     Date(i32),
     Time(i64),
     Text(Cow<'a, [u8]>),
@@ -141,5 +141,18 @@ impl<'a> Point<'a> {
             (Self::Text(a), Point::Text(b)) => Some(a.cmp(b)),
             _ => self.real()?.partial_cmp(&other.real()?),
         }
+    }
+}
+
+/// JSON has no infinity, and its parsers may round.
+mod as_bits {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(real: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u64(real.to_bits())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+        u64::deserialize(deserializer).map(f64::from_bits)
     }
 }

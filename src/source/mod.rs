@@ -2,11 +2,13 @@
 
 mod columns;
 mod command;
+mod cut;
 mod delta;
 mod filesystem;
 mod lineage;
 #[cfg(feature = "sql")]
 mod query;
+mod reading;
 mod rest;
 mod spool;
 mod sql;
@@ -21,7 +23,10 @@ use roaring::RoaringTreemap;
 use serde_json::Value;
 
 pub use crate::state::{FileRecord, LedgerChanges, Stamp};
+pub use command::run_program;
+pub use cut::{Cut, Piece, digests};
 pub use filesystem::{Inherited, Noticed, Sign, Waiting, is_input};
+pub use reading::read_good_inputs;
 pub use spool::{Fetched, Spool};
 pub use stored::Stored;
 
@@ -40,6 +45,22 @@ pub trait Source: Send + Sync {
 
     /// Works out what a run must read. It changes nothing, and may be called any number of times.
     fn plan(&self, resource: &Resource, options: &PlanOptions) -> Result<Box<dyn Plan>>;
+
+    /// Plans as shards that workers read, unless the resource must be read in one place.
+    /// Without a number of shards, the source chooses one.
+    fn cut(&self, _: &Resource, _: &PlanOptions, _shards: Option<usize>) -> Result<Option<Cut>> {
+        Ok(None)
+    }
+
+    /// On a worker, what one of those shards reads.
+    fn plan_shard(
+        &self,
+        resource: &Resource,
+        _: &[Piece],
+        options: &PlanOptions,
+    ) -> Result<Box<dyn Plan>> {
+        self.plan(resource, options)
+    }
 
     /// What the resource reads, for lineage.
     fn datasets(&self, resource: &Resource) -> Vec<Dataset> {
@@ -83,7 +104,8 @@ pub trait Source: Send + Sync {
 
 #[derive(Clone, Copy)]
 pub struct PlanOptions<'a> {
-    pub ledger: &'a Ledger<'a>,
+    /// A worker has none.
+    pub ledger: Option<&'a Ledger<'a>>,
     pub stored: Stored<'a>,
     pub parent: Option<ParentRecords<'a>>,
     /// The job's folder for what is fetched.

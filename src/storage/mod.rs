@@ -12,6 +12,7 @@ mod memory;
 mod transfer;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -147,7 +148,8 @@ impl Storage {
         Ok(())
     }
 
-    pub fn download(&self, files: &[(ObjectMeta, PathBuf)]) -> Result<()> {
+    /// Each file with the bytes that are wanted of it, and where they go.
+    pub fn download(&self, files: &[(ObjectMeta, Range<u64>, PathBuf)]) -> Result<()> {
         runtime()?.block_on(transfer::download(&*self.connection.store, files))
     }
 
@@ -170,7 +172,8 @@ impl Storage {
         }
         let found = self.head(name)?.ok_or_else(|| Error::system("the file is gone").at(name))?;
         std::fs::create_dir_all(folder).at(folder.display())?;
-        self.download(&[(found, folder.join(name))]).map(|()| folder.join(name))
+        self.download(&[(found.clone(), 0..found.size, folder.join(name))])
+            .map(|()| folder.join(name))
     }
 
     /// A file's bytes, as they arrive.
@@ -195,6 +198,14 @@ impl Storage {
         runtime()?.block_on(
             keys.try_for_each_concurrent(self.parallelism(), |key| self.connection.delete(key)),
         )
+    }
+
+    /// Removes the folder, which must have none inside it.
+    pub fn clear(&self) -> Result<()> {
+        match self.location.as_local() {
+            Some(folder) => remove_folder(folder),
+            None => self.delete(self.list("")?),
+        }
     }
 
     /// The names of the files and folders in a folder, sorted.

@@ -1,6 +1,7 @@
 //! Moves files to and from a cloud store, many parts at a time and with bounded memory.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -98,36 +99,40 @@ async fn read_part(
 }
 
 /// Each file is the version that was listed, or the download fails as a lost race.
-pub async fn download(store: &dyn ObjectStore, files: &[(ObjectMeta, PathBuf)]) -> Result<()> {
-    files.iter().try_for_each(|(_, path)| File::create(path).map(drop).at(path.display()))?;
+pub async fn download(
+    store: &dyn ObjectStore,
+    files: &[(ObjectMeta, Range<u64>, PathBuf)],
+) -> Result<()> {
+    files.iter().try_for_each(|(.., path)| File::create(path).map(drop).at(path.display()))?;
     let parts = files.iter().flat_map(|file| {
-        (0..file.0.size).step_by(PART_BYTES as usize).map(move |start| Ok((file, start)))
+        file.1.clone().step_by(PART_BYTES as usize).map(move |start| Ok((file, start)))
     });
-    let fetch = async |((meta, path), mut at): (&(ObjectMeta, PathBuf), u64)| {
-        // Azure lists a tag without the quotes that it wants back.
-        let if_match = meta.e_tag.as_ref().map(|tag| format!("\"{}\"", tag.trim_matches('"')));
-        let range = Some((at..meta.size.min(at + PART_BYTES)).into());
-        let mut pieces = match store
-            .get_opts(&meta.location, GetOptions { if_match, range, ..GetOptions::default() })
-            .await
-        {
-            Err(
-                object_store::Error::Precondition { .. } | object_store::Error::NotFound { .. },
-            ) => {
-                return Err(Error::new(
-                    Kind::Raced,
-                    format!("{} changed while it was read", meta.location),
-                ));
+    let fetch =
+        async |((meta, wanted, path), mut at): (&(ObjectMeta, Range<u64>, PathBuf), u64)| {
+            // Azure lists a tag without the quotes that it wants back.
+            let if_match = meta.e_tag.as_ref().map(|tag| format!("\"{}\"", tag.trim_matches('"')));
+            let range = Some((at..wanted.end.min(at + PART_BYTES)).into());
+            let mut pieces = match store
+                .get_opts(&meta.location, GetOptions { if_match, range, ..GetOptions::default() })
+                .await
+            {
+                Err(
+                    object_store::Error::Precondition { .. } | object_store::Error::NotFound { .. },
+                ) => {
+                    return Err(Error::new(
+                        Kind::Raced,
+                        format!("{} changed while it was read", meta.location),
+                    ));
+                }
+                reply => reply?.into_stream(),
+            };
+            let file = File::options().write(true).open(path)?;
+            while let Some(piece) = pieces.try_next().await? {
+                file.write_all_at(&piece, at - wanted.start).at(path.display())?;
+                at += piece.len() as u64;
             }
-            reply => reply?.into_stream(),
+            Ok(())
         };
-        let file = File::options().write(true).open(path)?;
-        while let Some(piece) = pieces.try_next().await? {
-            file.write_all_at(&piece, at).at(path.display())?;
-            at += piece.len() as u64;
-        }
-        Ok(())
-    };
     stream::iter(parts).try_for_each_concurrent(PARALLEL_REQUESTS, &fetch).await
 }
 

@@ -25,6 +25,8 @@ use tables::Table;
 pub struct Project {
     folder: TempDir,
     pub store: Store,
+    /// If set, a run goes by the steps of `freshet shards`.
+    pub shards: Option<usize>,
 }
 
 pub struct Ran {
@@ -35,13 +37,14 @@ pub struct Ran {
 
 impl Project {
     pub fn empty() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), store: Store::Local }
+        Self { folder: tempfile::tempdir().unwrap(), store: Store::Local, shards: None }
     }
 
     /// With a landing folder, and no job yet.
     pub fn on(kind: Kind) -> Self {
         let mut project = Self::empty();
         fs::create_dir(project.path("landing")).unwrap();
+        project.shards = (kind == Kind::Sharded).then_some(3);
         project.store = Store::start(kind, project.folder.path());
         project
     }
@@ -58,7 +61,13 @@ impl Project {
 
     /// With a job named `job`, whose one resource `rows` has these keys.
     pub fn with_resource(keys: &str) -> Self {
-        Self::with_job(&format!("[resources.rows]\n{keys}"))
+        Self::with_resource_on(Kind::Local, keys)
+    }
+
+    pub fn with_resource_on(kind: Kind, keys: &str) -> Self {
+        let project = Self::on(kind);
+        project.set_job("job", &format!("[resources.rows]\n{keys}"));
+        project
     }
 
     /// The same with the keys of another source.
@@ -130,7 +139,27 @@ impl Project {
     }
 
     pub fn run(&self) -> Ran {
-        self.freshet("run job")
+        let Some(shards) = self.shards else { return self.freshet("run job") };
+        let planned = self.freshet(&format!("shards plan job --shards {shards}"));
+        if planned.status != Some(0) {
+            return planned;
+        }
+        self.work_all();
+        self.freshet("shards commit job")
+    }
+
+    pub fn pending(&self) -> Vec<usize> {
+        serde_json::from_value(self.freshet("shards pending job --json").succeeds().json()).unwrap()
+    }
+
+    /// The last shard first, and with no state folder.
+    pub fn work_all(&self) {
+        while let pending @ [_, ..] = &self.pending()[..] {
+            for shard in pending.iter().rev() {
+                self.freshet(&format!("--state /dev/null/state shards work job {shard}"))
+                    .succeeds();
+            }
+        }
     }
 
     /// A run that dies at a failpoint, with no clean-up.

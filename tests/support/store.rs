@@ -18,6 +18,8 @@ const KEY: &str = "ZnJlc2hldC10ZXN0cw==";
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Local,
+    /// Local, with each run cut into three shards.
+    Sharded,
     OneLake,
     /// With throttling, revoked tokens and lost replies.
     UnrulyOneLake,
@@ -45,7 +47,7 @@ impl Store {
             std::env::var(name).expect("tests/peers/run sets it")
         });
         match kind {
-            Kind::Local => Self::Local,
+            Kind::Local | Kind::Sharded => Self::Local,
             Kind::DuckDb => Self::Warehouse(Warehouse::duckdb(project)),
             Kind::Snowflake => Self::Warehouse(Warehouse::snowflake()),
             Kind::OneLake | Kind::UnrulyOneLake => {

@@ -17,8 +17,8 @@ use arrow::array::ArrayRef;
 
 use super::recent::Recent;
 use super::{
-    AsOf, Commit, Contents, Destination, DltTable, Publisher, Seals, StoredTable, Upkeep, Upkept,
-    Workshop, dlt,
+    AsOf, Commit, Contents, Destination, DltTable, Publisher, Seals, StoredTable, Stores, Upkeep,
+    Upkept, Workshop, dlt,
 };
 use crate::error::{At, Error, Result};
 use crate::fabric::{self, Lakehouse};
@@ -251,6 +251,10 @@ impl Destination for Delta {
 
     fn keep_up(&self, table: &str, upkeep: &Upkeep) -> Result<Upkept> {
         self.with_log(table, |log| upkeep::keep_up(self, log, upkeep))
+    }
+
+    fn stores(&self) -> Option<Stores> {
+        Some(Stores { own: self.own.clone(), uploads: self.tables.clone() })
     }
 
     fn publisher(&self) -> Option<&Publisher> {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::destination::seals::last_in_row;
+use crate::destination::{check_format, last_in_row};
 use crate::error::{At, Error, Result};
 use crate::job::{Codec, FileFormat};
 use crate::package::Package;
@@ -94,10 +94,7 @@ impl Log {
         let path = format!("{version}.json");
         let read = || {
             let json = self.storage.get(&path)?.ok_or_else(|| Error::system("the file is gone"))?;
-            crate::destination::check_format(
-                serde_json::from_slice::<serde_json::Value>(&json)?["format_version"].as_u64(),
-                FORMAT_VERSION,
-            )?;
+            check_format(&json, FORMAT_VERSION)?;
             Result::<_>::Ok(serde_json::from_slice(&json)?)
         };
         read().at(self.storage.location.join(&path).url())

@@ -17,7 +17,7 @@ use chrono::{TimeDelta, Utc};
 use super::contents::{greatest_in, only_newest};
 use super::{
     AsOf, Body, Commit, Contents, Destination, ParquetFiles, Reader, Seals, StoredFile,
-    StoredTable, Upkeep, Upkept, Wanted, Workshop, schema_of, upload,
+    StoredTable, Stores, Upkeep, Upkept, Wanted, Workshop, schema_of, upload,
 };
 use crate::error::{At, Error, Result};
 use crate::job::{FileFormat, FileLayout, FilesConfig};
@@ -245,6 +245,10 @@ impl Destination for Files {
             }
         }
         Ok(None)
+    }
+
+    fn stores(&self) -> Option<Stores> {
+        Some(Stores { own: self.storage.clone(), uploads: self.storage.within(STAGED) })
     }
 
     fn complete(&self, package: &Package) -> Result<()> {

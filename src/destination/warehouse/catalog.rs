@@ -79,7 +79,7 @@ impl Catalog {
             .filter(|rows| dialect.fold(&rows[0][0]) == rows[0][0]);
         let table = |rows: &[Vec<String>]| {
             (
-                rows[0][0].to_ascii_lowercase(),
+                dialect.unfold(&rows[0][0]),
                 Table { listed: rows.iter().map(listed).collect(), record: None },
             )
         };

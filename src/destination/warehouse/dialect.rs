@@ -14,6 +14,9 @@ pub trait Dialect: Send + Sync {
     /// A name of ours as the catalog spells it.
     fn fold(&self, name: &str) -> String;
 
+    /// A name in the catalog as we spell it.
+    fn unfold(&self, name: &str) -> String;
+
     fn name(&self, name: &str) -> String {
         quoted(&self.fold(name))
     }

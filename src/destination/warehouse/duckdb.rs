@@ -15,6 +15,10 @@ impl Dialect for DuckDb {
         name.to_owned()
     }
 
+    fn unfold(&self, name: &str) -> String {
+        name.to_ascii_lowercase()
+    }
+
     fn text(&self, text: &str) -> String {
         let quoted = format!("'{}'", text.replace('\'', "''"));
         if text.contains('\0') {

@@ -270,7 +270,11 @@ impl Destination for Warehouse {
         self.shared.read(|session| {
             let (name, schema) =
                 (session.dialect.name(&column.name), schema_of(std::slice::from_ref(column)));
-            let sql = format!("SELECT MAX({name}) AS {name} FROM {}", session.table(table));
+            let sql = format!(
+                "SELECT MAX({name}) AS {} FROM {}",
+                dialect::quoted(&column.name),
+                session.table(table)
+            );
             let keep = |batch| conformed(&batch, &schema).map(|batch| batches.push(Ok(batch)));
             session.query(&sql, keep).map(drop)
         })?;

@@ -7,7 +7,7 @@ use arrow::util::display::array_value_to_string;
 
 use super::Link;
 use super::catalog::Field;
-use super::dialect::{Dialect, list};
+use super::dialect::{Dialect, list, quoted};
 use crate::destination::contents::conformed;
 use crate::destination::{Condition, Reader, Wanted};
 use crate::error::{At, Error, Result};
@@ -48,7 +48,7 @@ impl Reader for TableReader {
                 .map(|field| &field.column)
                 .filter(|column| schema.index_of(&column.name).is_ok());
             let values = list(columns, |column| {
-                format!("{} AS {}", dialect.read(column).0, dialect.name(&column.name))
+                format!("{} AS {}", dialect.read(column).0, quoted(&column.name))
             });
             let limit = wanted.limit.map_or(String::new(), |limit| format!(" LIMIT {limit}"));
             let sql = format!("SELECT {values} FROM {rows}{limit}");

@@ -5,7 +5,7 @@
 
 use super::driver::lock;
 use super::session::Session;
-use crate::destination::check_format;
+use crate::destination::check_version;
 use crate::error::Result;
 
 pub const RECORDS: &str = "_freshet_records";
@@ -28,8 +28,8 @@ impl Session {
     }
 
     pub fn check_format(&self) -> Result<()> {
-        check_format(
-            self.number(&format!("SELECT MAX(format_version) FROM {}", self.table(LOCK))).ok(),
+        check_version(
+            self.number(&format!("SELECT MAX(format_version) FROM {}", self.table(LOCK)))?,
             FORMAT_VERSION,
         )
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::catalog::{Field, Listed};
-use super::dialect::{Dialect, Nested, definitions, list, quoted, scratch_name};
+use super::dialect::{Dialect, Nested, list, quoted, scratch_name};
 use super::session::Session;
 use crate::error::Result;
 use crate::schema::{Column, ColumnType};
@@ -15,8 +15,19 @@ const PARQUET: &str =
 pub struct Snowflake;
 
 impl Dialect for Snowflake {
+    /// A letter such as ß stays, since it could not be told from its capitals again.
     fn fold(&self, name: &str) -> String {
-        name.to_ascii_uppercase()
+        let capital = |letter: char| {
+            letter
+                .to_uppercase()
+                .find(|capital| capital.to_lowercase().eq([letter]))
+                .unwrap_or(letter)
+        };
+        name.chars().map(capital).collect()
+    }
+
+    fn unfold(&self, name: &str) -> String {
+        name.chars().flat_map(char::to_lowercase).collect()
     }
 
     fn text(&self, text: &str) -> String {
@@ -95,7 +106,7 @@ impl Dialect for Snowflake {
                         plain.is_some(),
                         if is_nested { ColumnType::Json } else { ColumnType::Text },
                     );
-                    listed.field(listed.name.to_ascii_lowercase(), plain.unwrap_or(other), is_ours)
+                    listed.field(self.unfold(&listed.name), plain.unwrap_or(other), is_ours)
                 }
             }
         };
@@ -114,17 +125,14 @@ impl Dialect for Snowflake {
         is_structured: bool,
     ) -> Result<String> {
         // COPY would put JSON text into a VARIANT as a string.
-        let as_copied = |column: &Column| match column.data_type {
-            ColumnType::Json => Column::new(&column.name, ColumnType::Text),
-            _ => column.clone(),
-        };
-        let (name, copied) =
-            (self.fold(&scratch_name()), Vec::from_iter(columns.iter().map(as_copied)));
+        let copied = list(columns, |Column { name, data_type, .. }| {
+            let data_type =
+                if *data_type == ColumnType::Json { &ColumnType::Text } else { data_type };
+            format!("{} {}", quoted(name), self.sql_type(data_type, is_structured))
+        });
+        let name = self.fold(&scratch_name());
         session.run(&format!("USE SCHEMA {}", session.schema))?;
-        session.run(&format!(
-            "CREATE TEMPORARY TABLE {name} ({})",
-            definitions(self, &copied, is_structured)
-        ))?;
+        session.run(&format!("CREATE TEMPORARY TABLE {name} ({copied})"))?;
         if !files.is_empty() {
             session.run(&format!("CREATE TEMPORARY STAGE {name}"))?;
             for file in files {
@@ -132,12 +140,14 @@ impl Dialect for Snowflake {
                 session.rows(&format!("PUT {url} @{name} AUTO_COMPRESS = FALSE"))?;
             }
             session.rows(&format!(
-                "COPY INTO {name} FROM @{name} FILE_FORMAT = ({PARQUET}) MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE"
+                "COPY INTO {name} FROM @{name} FILE_FORMAT = ({PARQUET}) MATCH_BY_COLUMN_NAME = CASE_SENSITIVE"
             ))?;
         }
-        let values = list(columns, |column| match (self.name(&column.name), &column.data_type) {
-            (name, ColumnType::Json) => format!("PARSE_JSON({name}) AS {name}"),
-            (name, _) => name,
+        let values = list(columns, |column| {
+            match (quoted(&column.name), self.name(&column.name), &column.data_type) {
+                (own, name, ColumnType::Json) => format!("PARSE_JSON({own}) AS {name}"),
+                (own, name, _) => format!("{own} AS {name}"),
+            }
         });
         Ok(format!("(SELECT {values} FROM {name})"))
     }

@@ -173,14 +173,23 @@ impl Endpoint {
         Ok(endpoint)
     }
 
-    fn find_parent(&self) -> Result<Option<String>> {
+    fn placeholders(&self) -> Vec<&Placeholder> {
         let mut all = Vec::from_iter(self.path.iter().filter_map(Part::placeholder));
         all.extend([&self.params, &self.headers].into_iter().flat_map(Template::placeholders));
         if let Body::Json(body) | Body::Data(body) = &self.body {
             all.extend(body.placeholders());
         }
+        all
+    }
+
+    /// Whether a request names both ends of the cursor's range.
+    pub fn has_both_ends(&self) -> bool {
+        [Placeholder::Start, Placeholder::End].iter().all(|end| self.placeholders().contains(&end))
+    }
+
+    fn find_parent(&self) -> Result<Option<String>> {
         let mut parent = None;
-        for placeholder in all {
+        for placeholder in self.placeholders() {
             match placeholder {
                 Placeholder::Parent(name, _) if parent.get_or_insert(name) != &name => {
                     return Err(Error::usage("a resource can have only one parent"));

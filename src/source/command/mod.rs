@@ -15,6 +15,7 @@ use crate::error::{At, Error, Result};
 use crate::format::{Stream, ipc};
 use crate::job::{CommandConfig, Protocol, Resource, Secrets, WordOr};
 use crate::lineage::Dataset;
+use crate::progress::Progress;
 use process::Process;
 
 /// A state is kept in a seal each time that it changes.
@@ -168,4 +169,9 @@ fn checked_state(json: &[u8]) -> Result<Value> {
 fn arrow_stream(path: &Path) -> Result<Option<Stream>> {
     let owned = path.to_owned();
     Ok(ipc::is_arrow(path)?.then(|| Stream(Arc::new(move || ipc::arrow_batches(&owned)))))
+}
+
+/// Runs a program whose output is of no use, such as a launcher.
+pub fn run_program(config: &CommandConfig, secrets: &Secrets, progress: &Progress) -> Result<()> {
+    Process::new(config, secrets).run(progress, |_| Ok(()))
 }

@@ -60,6 +60,8 @@ pub struct Gate<'a> {
     pub options: &'a PlanOptions<'a>,
     /// The user has named the files, and so none is left for later.
     pub are_named: bool,
+    /// Workers will read the files, so only those are fetched that must be compared with the ledger.
+    pub is_sharded: bool,
     pub waiting: Waiting,
     pub waited: Duration,
     /// When each marker arrived, if it has.

@@ -7,6 +7,7 @@ mod inherited;
 mod listing;
 mod plan;
 mod remote;
+mod shards;
 mod writers;
 
 use std::collections::BTreeSet;
@@ -19,7 +20,7 @@ pub use gate::{Noticed, Sign, Waiting};
 pub use inherited::Inherited;
 pub use listing::is_input;
 
-use super::{Plan, PlanOptions, Source};
+use super::{Cut, Piece, Plan, PlanOptions, Source};
 use crate::error::{At, Error, Result};
 use crate::job::{Resource, SourceConfig};
 use crate::lineage::Dataset;
@@ -27,8 +28,11 @@ use crate::state::Stamp;
 use crate::storage::Location;
 use gate::Gate;
 use listing::{Listed, Pattern};
-use plan::{FilePlan, input_of};
+pub(super) use plan::FilePlan;
+use plan::input_of;
 use remote::Remote;
+pub use shards::FilePiece;
+use shards::Tags;
 
 pub struct Filesystem {
     pub config: SourceConfig,
@@ -76,38 +80,29 @@ impl Source for Filesystem {
     }
 
     fn plan(&self, resource: &Resource, options: &PlanOptions) -> Result<Box<dyn Plan>> {
-        let (root, remote) = (self.root(), self.remote(options.spool.join(&resource.table))?);
-        remote.as_ref().map(Remote::clear).transpose()?;
-        let needs_all =
-            resource.write.replaces_all() || resource.write.swaps_groups() || remote.is_some();
-        let noticed = options.noticed.filter(|_| options.is_narrow && !needs_all);
-        let files = match noticed
-            .map(|noticed| listing::list_only(root, noticed.files.keys(), resource))
-            .transpose()?
-        {
-            Some(Some(files)) => files,
-            _ => self.list(resource, remote.as_ref())?,
-        };
-        if !resource.write.replaces_all() {
-            self.require_folder()?;
-        }
-        let (waiting, waited, markers) = Default::default();
-        let are_named = !matches!(self.config, SourceConfig::Folder(_));
-        let mut gate = Gate {
-            root,
-            remote: remote.as_ref(),
-            resource,
-            options,
-            are_named,
-            waiting,
-            waited,
-            markers,
-        };
-        let mut plan = FilePlan::default();
-        plan.is_piped = matches!(self.config, SourceConfig::Piped(_));
-        plan.add(files, options.ledger, &mut gate)?;
-        (plan.waiting, plan.remote) = (gate.waiting, remote);
-        Ok(Box::new(plan))
+        Ok(Box::new(self.plan_files(resource, options, false)?.0))
+    }
+
+    fn cut(
+        &self,
+        resource: &Resource,
+        options: &PlanOptions,
+        shards: Option<usize>,
+    ) -> Result<Option<Cut>> {
+        let (mut plan, tags) = self.plan_files(resource, options, true)?;
+        let shards = shards::cut(&plan, &tags, resource, shards)?;
+        plan.remote = None;
+        Ok(Some(Cut::of_files(plan, shards)))
+    }
+
+    fn plan_shard(
+        &self,
+        resource: &Resource,
+        pieces: &[Piece],
+        options: &PlanOptions,
+    ) -> Result<Box<dyn Plan>> {
+        let remote = self.remote(options.spool.join(&resource.table))?;
+        Ok(Box::new(shards::ShardPlan::new(self.root(), remote, pieces, resource)?))
     }
 
     fn scan(&self, resource: &Resource) -> Result<Vec<(String, u64)>> {
@@ -155,6 +150,54 @@ impl Source for Filesystem {
 }
 
 impl Filesystem {
+    /// If it is sharded, it also gives the version of each file in a cloud store.
+    fn plan_files(
+        &self,
+        resource: &Resource,
+        options: &PlanOptions,
+        is_sharded: bool,
+    ) -> Result<(FilePlan, Tags)> {
+        let (root, remote) = (self.root(), self.remote(options.spool.join(&resource.table))?);
+        remote.as_ref().map(Remote::clear).transpose()?;
+        let needs_all =
+            resource.write.replaces_all() || resource.write.swaps_groups() || remote.is_some();
+        let noticed = options.noticed.filter(|_| options.is_narrow && !needs_all);
+        let files = match noticed
+            .map(|noticed| listing::list_only(root, noticed.files.keys(), resource))
+            .transpose()?
+        {
+            Some(Some(files)) => files,
+            _ => self.list(resource, remote.as_ref())?,
+        };
+        if !resource.write.replaces_all() {
+            self.require_folder()?;
+        }
+        let (waiting, waited, markers) = Default::default();
+        let are_named = !matches!(self.config, SourceConfig::Folder(_));
+        let mut gate = Gate {
+            root,
+            remote: remote.as_ref(),
+            resource,
+            options,
+            are_named,
+            is_sharded,
+            waiting,
+            waited,
+            markers,
+        };
+        let mut plan = FilePlan::default();
+        plan.is_piped = matches!(self.config, SourceConfig::Piped(_));
+        let tag = |file: &Listed| Some((file.name.clone(), file.remote.as_ref()?.e_tag.clone()?));
+        let tags = files.iter().filter(|_| is_sharded).filter_map(tag).collect();
+        plan.add(
+            files,
+            options.ledger.ok_or_else(|| Error::system("there is no ledger"))?,
+            &mut gate,
+        )?;
+        (plan.waiting, plan.remote) = (gate.waiting, remote);
+        Ok((plan, tags))
+    }
+
     /// Where the names of local files start.
     fn root(&self) -> &Path {
         match &self.config {

@@ -14,14 +14,16 @@ use crate::format::{Digest, Input};
 use crate::job::{AfterLoad, Format, Resource, Snapshot};
 use crate::state::{FileRecord, Ledger, LedgerChanges, Stamp};
 
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct FilePlan {
     /// It holds the downloads.
+    #[serde(skip)]
     pub remote: Option<Remote>,
     pub is_piped: bool,
+    #[serde(skip)]
     pub waiting: Waiting,
     inputs: Vec<Input>,
-    origins: Vec<Origin>,
+    pub(super) origins: Vec<Origin>,
     changes: LedgerChanges,
     is_due: bool,
     has_decisions: bool,
@@ -71,7 +73,7 @@ impl FilePlan {
         // Their content tells later whether they have grown. A few at a time spares the disk.
         for batch in loaded.chunks(32) {
             options.progress.check_stop()?;
-            fetch(gate, batch.iter().copied())?;
+            gate.remote.map_or(Ok(()), |remote| remote.fetch(batch.iter().copied()))?;
             for &file in batch {
                 let digest = input_of(file, resource)?.digest(resource)?;
                 self.changes.files.push(record(file.name.clone(), file.stamp, digest));
@@ -145,6 +147,13 @@ impl FilePlan {
         self.origins.reserve_exact(candidates.len());
         for (file, take, own) in candidates {
             let (mut file, own) = (file.clone(), own.map(|own| *own));
+            if let Some(remote) = gate.remote.filter(|_| gate.is_sharded)
+                && (own.is_some()
+                    || take == Take::WholeLines
+                    || !ledger.find_alike(&file.stamp)?.is_empty())
+            {
+                remote.fetch([&file].into_iter())?;
+            }
             let mut input = input_of(&file, resource)?;
             if take == Take::WholeLines {
                 input.size = end_of_lines(&input).at(&file.name)?;
@@ -348,5 +357,5 @@ pub fn input_of(file: &Listed, resource: &Resource) -> Result<Input> {
 }
 
 fn fetch<'a>(gate: &Gate, files: impl Iterator<Item = &'a Listed>) -> Result<()> {
-    gate.remote.map_or(Ok(()), |remote| remote.fetch(files))
+    gate.remote.filter(|_| !gate.is_sharded).map_or(Ok(()), |remote| remote.fetch(files))
 }

@@ -14,9 +14,9 @@ use crate::state::Stamp;
 use crate::storage::{Location, Service, Storage, remove_folder};
 
 pub struct Remote {
-    storage: Storage,
+    pub storage: Storage,
     /// For the copies, which go when this does.
-    spool: PathBuf,
+    pub spool: PathBuf,
 }
 
 impl Remote {
@@ -105,8 +105,11 @@ impl Remote {
 
     pub fn fetch<'a>(&self, files: impl Iterator<Item = &'a Listed>) -> Result<()> {
         let missing = files.filter(|file| !file.path.exists());
-        let missing: Vec<_> =
-            missing.filter_map(|file| Some((*file.remote.clone()?, file.path.clone()))).collect();
+        let missing: Vec<_> = missing
+            .filter_map(|file| {
+                file.remote.as_deref().map(|meta| (meta.clone(), 0..meta.size, file.path.clone()))
+            })
+            .collect();
         if !missing.is_empty() {
             std::fs::create_dir_all(&self.spool).at(self.spool.display())?;
         }

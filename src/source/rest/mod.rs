@@ -21,7 +21,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ParentRecords, Plan, PlanOptions, Source, Spool, Stored};
+use super::{Cut, Fetched, ParentRecords, Piece, Plan, PlanOptions, Source, Spool, Stored};
 use crate::error::{At, Error, Result};
 use crate::job::rest::{Endpoint, JsonPath, Placeholder, RestConfig};
 use crate::job::{Resource, Secrets};
@@ -114,6 +114,17 @@ impl Source for Api {
             Fetch { client: &self.0, endpoint, bounds, progress, is_snapshot: false, max_pages: 1 };
         let outcome = self.finish(progress, fetch.chain(None, 1, &mut std::io::sink()))?;
         Ok(format!("{} on the first page", count(outcome.records, "record")))
+    }
+
+    fn cut(
+        &self,
+        resource: &Resource,
+        options: &PlanOptions,
+        shards: Option<usize>,
+    ) -> Result<Option<Cut>> {
+        let is_alone = resource.parent().is_none() && !resource.keys().has_dependents;
+        let windows = Piece::windows(resource, options.stored, shards)?.filter(|_| is_alone);
+        Ok(windows.map(|windows| Cut::of_stream(Fetched::default(), windows)))
     }
 
     fn plan(&self, resource: &Resource, options: &PlanOptions) -> Result<Box<dyn Plan>> {

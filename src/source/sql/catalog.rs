@@ -6,6 +6,7 @@ use super::select::{Select, Table};
 use crate::error::{Error, Result};
 use crate::job::Engine::{self, *};
 use crate::schema::ColumnType;
+use crate::source::cut::stretches;
 
 /// Smaller tables are not worth a second connection.
 const MIN_PAGES_TO_SPLIT: i128 = 2048;
@@ -152,63 +153,59 @@ SqlServer => "SELECT CAST(transaction_id AS nvarchar(20)) FROM sys.dm_tran_sessi
         if self.0 == Sqlite { self.column("PRAGMA data_version", &[]) } else { Ok(Vec::new()) }
     }
 
+    /// The first column of the primary key, with its least and greatest value, if it is an integer.
+    pub fn key_extent(
+        &mut self,
+        table: &Table,
+        select: &Select,
+    ) -> Result<Option<(String, i128, i128)>> {
+        let is_number = |name: &String| {
+            let mut fields = select.fields.iter().filter(|field| field.name == *name);
+            fields
+                .any(|field| matches!(field.data_type, Some(ColumnType::Bigint | ColumnType::Int)))
+        };
+        let Some(key) = self.primary_key(table)?.into_iter().next().filter(is_number) else {
+            return Ok(None);
+        };
+        let (name, quoted, text) = (
+            self.0.qualify(table),
+            self.0.quote(&key),
+            if self.0 == MySql { "CHAR" } else { "VARCHAR(40)" },
+        );
+        let end = |end| format!("(SELECT CAST({end}({quoted}) AS {text}) FROM {name})");
+        let ends = self.column(&format!("SELECT {}, {}", end("min"), end("max")), &[])?;
+        Ok(extent(key, &ends))
+    }
+
     /// Conditions that together take each row once. None for a table that is best read whole.
     pub fn ranges(&mut self, table: &Table, select: &Select, count: usize) -> Result<Vec<String>> {
-        let name = self.0.qualify(table);
-        let is_number = |name: &String| {
-            select
-                .fields
-                .iter()
-                .any(|field| field.name == *name && field.data_type == Some(ColumnType::Bigint))
-        };
-        let number_key = self.primary_key(table)?.into_iter().next().filter(is_number);
-        let (key, extent, least) = match (self.0, number_key) {
+        let (found, least) = match self.0 {
             // Before version 14, each range would scan the whole table.
-            (Postgres, _) => {
+            Postgres => {
                 let sql = "SELECT '0', (max(pg_relation_size(oid)) / current_setting('block_size')::int)::text FROM pg_class
                      WHERE (oid = $1::text::regclass OR oid IN (SELECT relid FROM pg_partition_tree($1::text::regclass)))
                      HAVING bool_and(relkind IN ('r', 'm', 'p') AND relhassubclass = (relkind = 'p')) AND current_setting('server_version_num')::int >= 140000";
-                (
-                    "ctid".to_owned(),
-                    self.column(sql, &[&name]).unwrap_or_default(),
-                    MIN_PAGES_TO_SPLIT,
-                )
+                let pages = self.column(sql, &[&self.0.qualify(table)]).unwrap_or_default();
+                (extent("ctid".to_owned(), &pages), MIN_PAGES_TO_SPLIT)
             }
-            (_, Some(key)) => {
-                let (key, text) =
-                    (self.0.quote(&key), if self.0 == MySql { "CHAR" } else { "VARCHAR(40)" });
-                let end = |end| format!("(SELECT CAST({end}({key}) AS {text}) FROM {name})");
-                (
-                    key.clone(),
-                    self.column(&format!("SELECT {}, {}", end("min"), end("max")), &[])?,
-                    MIN_KEYS_TO_SPLIT,
-                )
-            }
-            _ => return Ok(Vec::new()),
+            _ => (self.key_extent(table, select)?, MIN_KEYS_TO_SPLIT),
         };
-        let [low, high] =
-            Vec::from_iter(extent.iter().filter_map(|text| text.parse::<i128>().ok()))[..]
+        let Some((key, low, high)) =
+            found.filter(|(_, low, high)| high - low >= least && count > 1)
         else {
             return Ok(Vec::new());
         };
         let spelled = |value: i128| {
             if self.0 == Postgres { format!("'({value},0)'") } else { value.to_string() }
         };
-        let cuts = Vec::from_iter(
-            (1..count as i128).map(|part| spelled(low + (high - low) * part / count as i128)),
-        );
-        let (Some(first), Some(last), true) = (cuts.first(), cuts.last(), high - low >= least)
-        else {
-            return Ok(Vec::new());
+        let condition = |(from, to): (Option<i128>, Option<i128>)| {
+            self.0.range(&key, from.map(spelled), to.map(spelled))
         };
-        // SQLite lets a key be null.
-        let first = if self.0 == Sqlite {
-            format!("{key} < {first} OR {key} IS NULL")
-        } else {
-            format!("{key} < {first}")
-        };
-        let middle =
-            cuts.array_windows().map(|[from, to]| format!("{key} >= {from} AND {key} < {to}"));
-        Ok([first].into_iter().chain(middle).chain([format!("{key} >= {last}")]).collect())
+        Ok(stretches(low, high, count).into_iter().map(condition).collect())
     }
+}
+
+fn extent(key: String, ends: &[String]) -> Option<(String, i128, i128)> {
+    let [low, high] = ends else { return None };
+    Some((key, low.parse().ok()?, high.parse().ok()?))
 }

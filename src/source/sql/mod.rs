@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::columns::check_names;
-use super::{Fetched, Plan, PlanOptions, Source, Stored};
+use super::{Cut, Fetched, Piece, Plan, PlanOptions, Source, Stored};
 use crate::error::{At, Error, Kind, Result};
 use crate::format::Stream;
 use crate::job::{DatabaseConfig, Engine, Incremental, Job, Resource};
@@ -157,8 +157,11 @@ impl Database {
         Ok((select, notes))
     }
 
-    fn fetch(&self, resource: &Resource, stored: Stored) -> Result<Fetched> {
-        let (select, notes) = self.select(resource, stored)?;
+    fn fetch(&self, resource: &Resource, stored: Stored, pieces: &[Piece]) -> Result<Fetched> {
+        let (mut select, notes) = self.select(resource, stored)?;
+        if let [Piece::Keys { column, from, to }] = pieces {
+            select.narrow(column, from.map(|key| key.to_string()), to.map(|key| key.to_string()));
+        }
         let looks_back = resource.incremental.as_ref().is_some_and(Incremental::looks_back);
         let table = if let From::Table(table) = &select.from { Some(table.clone()) } else { None };
         // A condition is best left to an index. Without one snapshot, only a window makes up for ranges.
@@ -290,8 +293,39 @@ impl Source for Database {
     }
 
     fn plan(&self, resource: &Resource, options: &PlanOptions) -> Result<Box<dyn Plan>> {
-        let fetched =
-            self.pool.until_stopped(options.progress, || self.fetch(resource, options.stored));
+        self.plan_shard(resource, &[], options)
+    }
+
+    fn cut(
+        &self,
+        resource: &Resource,
+        options: &PlanOptions,
+        shards: Option<usize>,
+    ) -> Result<Option<Cut>> {
+        // Each shard has its own snapshot, which only a window makes up for.
+        let may_split = resource.incremental.as_ref().is_none_or(Incremental::looks_back);
+        let cut = || {
+            let (fetched, (select, _)) = (
+                self.fetch(resource, options.stored, &[])?,
+                self.select(resource, options.stored)?,
+            );
+            let From::Table(table) = &select.from else { return Ok(None) };
+            let extent =
+                self.pool.ask(|catalog| catalog.key_extent(table, &select))?.filter(|_| may_split);
+            Ok(extent.map(|extent| Cut::of_stream(fetched, Piece::key_ranges(extent, shards))))
+        };
+        self.pool.until_stopped(options.progress, cut).at(&resource.table)
+    }
+
+    fn plan_shard(
+        &self,
+        resource: &Resource,
+        pieces: &[Piece],
+        options: &PlanOptions,
+    ) -> Result<Box<dyn Plan>> {
+        let fetched = self
+            .pool
+            .until_stopped(options.progress, || self.fetch(resource, options.stored, pieces));
         Ok(Box::new(fetched.at(&resource.table)?))
     }
 }

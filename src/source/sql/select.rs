@@ -43,6 +43,19 @@ impl Engine {
         format!("{}.{}", self.quote(&table.schema), self.quote(&table.name))
     }
 
+    /// The condition for the keys from one value up to another, which are SQL already.
+    pub(super) fn range(self, key: &str, from: Option<String>, to: Option<String>) -> String {
+        let key = self.quote(key);
+        match (from, to) {
+            (Some(from), Some(to)) => format!("{key} >= {from} AND {key} < {to}"),
+            (Some(from), None) => format!("{key} >= {from}"),
+            // SQLite lets a key be null.
+            (None, Some(to)) if self == Self::Sqlite => format!("{key} < {to} OR {key} IS NULL"),
+            (None, Some(to)) => format!("{key} < {to}"),
+            (None, None) => "1 = 1".to_owned(),
+        }
+    }
+
     /// For the value of this number, from 1.
     pub(super) fn placeholder(self, number: usize) -> String {
         match self {
@@ -86,6 +99,13 @@ impl Select {
             format!(" WHERE {}", conditions.join(" AND "))
         };
         format!("SELECT {columns} FROM {from}{filter}")
+    }
+
+    pub fn narrow(&mut self, key: &str, from: Option<String>, to: Option<String>) {
+        let range = self.engine.range(key, from, to);
+        self.condition = Some(
+            self.condition.take().map_or(range.clone(), |own| format!("({own}) AND ({range})")),
+        );
     }
 
     /// It may let more rows through than the cursor wants, but never fewer.

@@ -1,0 +1,228 @@
+//! The coordinator's part in a run that workers read.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use chrono::{TimeDelta, Utc};
+
+use super::fetch::Planned;
+use super::{Run, Stage};
+use crate::error::{Error, Kind, Result};
+use crate::normalize::{Normalized, Task, combine};
+use crate::package::{Package, Purpose};
+use crate::shard::{self, Board, Brief, Plan, Read, Standing};
+use crate::source::{self, Cut};
+
+/// A vacuum takes files that no commit has after a week.
+const PLAN_LIFE: TimeDelta = TimeDelta::days(6);
+
+/// What the workers have done, until the run has used it.
+#[derive(Default)]
+pub struct Sharded {
+    pub cuts: BTreeMap<String, Cut>,
+    reads: BTreeMap<String, (Brief, Vec<Read>)>,
+}
+
+impl Sharded {
+    pub fn has(&self, table: &str) -> bool {
+        self.reads.contains_key(table)
+    }
+}
+
+impl Run<'_> {
+    /// Gives the plan, which may be one that an earlier call has left unfinished.
+    pub fn plan_shards(&mut self, shards: Option<usize>) -> Result<Plan> {
+        self.retrying(|run| {
+            let last = run.recover().and_then(|last| run.begin_after(last))?;
+            match run.open_board(last)? {
+                Some(board) => Ok(board.plan),
+                None => {
+                    let plan = run.cut(last, shards)?;
+                    Ok(Board::create(&*run.destination, plan, &mut run.sharded.take().cuts)?.plan)
+                }
+            }
+        })
+    }
+
+    /// One attempt at a run, from a plan to its loaded package.
+    pub(super) fn attempt_sharded(&mut self, last: u64) -> Result<()> {
+        self.sharded.take();
+        let (job, destination) = (self.job, self.destination.clone());
+        let spark = job.spark.as_deref().filter(|_| !self.options.commits_shards);
+        let mut board = match (self.open_board(last)?, spark) {
+            (Some(board), _) => {
+                self.sharded.get_mut().cuts = board.cuts()?;
+                board
+            }
+            (None, None) => {
+                self.report.notes.push("no plan is waiting to be committed".to_owned());
+                return Ok(());
+            }
+            (None, Some(spark)) => {
+                let plan = self.cut(last, spark.shards.map(|count| count.get().into()))?;
+                if self.sharded.get_mut().cuts.values().all(|cut| cut.shards.is_empty()) {
+                    return self.load_new(plan.package);
+                }
+                Board::create(&*destination, plan, &mut self.sharded.get_mut().cuts)?
+            }
+        };
+        let mut standing = board.standing()?;
+        if let (Standing::Pending(_), Some(spark)) = (&standing, spark) {
+            self.announce();
+            self.step(Stage::Workers, None, |run| shard::submit(job, spark, run.progress))?;
+            standing = board.standing()?;
+        }
+        let outcome = match standing {
+            Standing::Pending(shards) => {
+                return Err(Error::system(format!(
+                    "{} of {} shards are yet to be read",
+                    shards.len(),
+                    board.plan.shards
+                ))
+                .with_hint(format!("`freshet shards pending {}` lists them", job.name)));
+            }
+            Standing::Failed(error) => Err(error),
+            Standing::Read(mut reads) => {
+                for (table, brief) in board
+                    .plan
+                    .briefs
+                    .iter_mut()
+                    .map(|(table, brief)| (table.clone(), std::mem::take(brief)))
+                {
+                    let own = reads.remove(&table).unwrap_or_default();
+                    self.sharded.get_mut().reads.insert(table, (brief, own));
+                }
+                let mut package = board.plan.package.clone();
+                self.extract(&mut package).map(|is_due| is_due.then_some(package))
+            }
+        };
+        match outcome {
+            Ok(Some(package)) => self.seal_shards(board, &package),
+            Ok(None) => self.give_up_plan(board),
+            Err(error)
+                if matches!(
+                    error.kind,
+                    Kind::Input | Kind::Contract | Kind::Usage | Kind::Raced
+                ) =>
+            {
+                self.give_up_plan(board)?;
+                // Only a run that can plan again may try again.
+                let error = if spark.is_none() && error.kind == Kind::Raced {
+                    Error::input(&error.cause)
+                } else {
+                    error
+                };
+                Err(error.with_outcome("Nothing was loaded, and the plan is given up."))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Its files are in the destination, so the package is never staged here.
+    fn seal_shards(&mut self, board: Board, package: &Package) -> Result<()> {
+        (self.report.package, self.report.load_id) =
+            (Some(package.number), Some(package.load_id.clone()));
+        if !board.decide(true)? {
+            return Err(Error::system("another host has given up the plan"));
+        }
+        crate::faults::failpoint("staged");
+        let (folder, workshop) = (self.folder_of(package), self.workshop(package));
+        self.step(Stage::Seal, None, |run| run.destination.seal(package, &folder, &workshop))?;
+        crate::faults::failpoint("sealed");
+        // Whoever has sealed this number, that package is the one to load.
+        let (number, pending) = self.catch_up()?;
+        self.report.last_package = number;
+        pending.iter().try_for_each(|package| self.load(package))?;
+        board.clear(&*self.destination)?;
+        match self.destination.seals().read(&package.job, package.number)? {
+            Some(seal) if self.is_own(&seal) => Ok(()),
+            _ if self.options.commits_shards => {
+                Err(Error::input("another run of the job has overtaken the plan"))
+            }
+            _ => Err(Error::new(
+                Kind::Raced,
+                "another copy of this job keeps sealing packages first",
+            )),
+        }
+    }
+
+    fn give_up_plan(&self, board: Board) -> Result<()> {
+        if board.decide(false)? { board.clear(&*self.destination) } else { Ok(()) }
+    }
+
+    /// Clears away the plans that are over, and gives one that can go on.
+    fn open_board(&self, last: u64) -> Result<Option<Board>> {
+        let mut open = None;
+        for board in Board::all(&*self.destination, &self.job.name, true)? {
+            let Package { number, created_at, .. } = board.plan.package;
+            let is_current = number == last + 1
+                && Utc::now() - created_at < PLAN_LIFE
+                && board.plan.is_for(self.job, self.options.full_refresh.as_ref())
+                && !board.is_given_up()?;
+            match (number <= last, is_current) {
+                (true, _) => board.clear(&*self.destination)?,
+                (false, true) => open = Some(board),
+                (false, false) => self.give_up_plan(board)?,
+            }
+        }
+        Ok(open)
+    }
+
+    /// Leaves a cut for each resource that workers can read.
+    fn cut(&mut self, last: u64, shards: Option<usize>) -> Result<Plan> {
+        let (package, has_dlt_names) = (
+            self.new_package(last + 1, Purpose::Load, Vec::new()),
+            self.destination.is_from_dlt(false)?,
+        );
+        let mut plan =
+            Plan::new(package, self.job, self.options.full_refresh.as_ref(), has_dlt_names);
+        for resource in &self.job.resources {
+            let asked = self.step(Stage::Fetch, Some(&resource.table), |run| {
+                run.ask_source(resource, None, &plan.package, |resource, options| {
+                    match run.is_loaded_backfill(resource, options)? {
+                        true => Ok(None),
+                        false => run.source.cut(resource, options, shards),
+                    }
+                })
+            })?;
+            let Planned { plan: Some(cut), resource, takeover, .. } = asked else { continue };
+            if !cut.shards.is_empty() {
+                let start = self.start_of(
+                    &resource,
+                    &takeover,
+                    source::Plan::lookback(&cut),
+                    &plan.package,
+                )?;
+                plan.briefs.insert(resource.table.clone(), start.brief);
+            }
+            self.sharded.get_mut().cuts.insert(resource.table, cut);
+        }
+        Ok(plan)
+    }
+
+    /// Adds up what the workers have read of a resource. Also gives the files that they set aside.
+    pub(super) fn gather(
+        &self,
+        task: &Task,
+        plan: &mut dyn source::Plan,
+    ) -> Result<(Normalized, Vec<String>)> {
+        let (brief, reads) =
+            self.sharded.borrow_mut().reads.remove(&task.resource.table).unwrap_or_default();
+        let (mut parts, mut files, mut bad_files, mut rejects) =
+            (Vec::new(), Vec::new(), Vec::new(), String::new());
+        for read in reads {
+            parts.push(read.part);
+            files.extend(read.files);
+            bad_files.extend(read.bad_files);
+            rejects += &read.rejects;
+        }
+        let mut normalized = combine(&Task { stored: &brief.stored, ..*task }, parts)?;
+        normalized.digests = source::digests(plan, files);
+        if !rejects.is_empty() {
+            let mut file = tempfile::NamedTempFile::new()?;
+            file.write_all(rejects.as_bytes())?;
+            normalized.rejects.push(file.into_temp_path());
+        }
+        Ok((normalized, bad_files))
+    }
+}

@@ -1,0 +1,109 @@
+//! A run that is read by many workers. They and their coordinator meet only in the destination's store.
+//!
+//! The coordinator writes a [`Plan`] with an order for each shard. A worker reads one shard into
+//! Parquet files under names of its own, and then publishes its outcome if no other worker has.
+//! Once all agree on their types, the coordinator seals their files as one package.
+
+mod board;
+mod spark;
+mod work;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use board::{Board, Standing};
+pub use spark::submit;
+pub use work::work;
+
+use crate::error::Error;
+use crate::format::Habits;
+use crate::job::{Job, WriteRules};
+use crate::normalize::{Lessons, Lookback, Part};
+use crate::package::{Cursor, Package};
+use crate::schema::TableSchema;
+use crate::source::{FileRecord, Piece};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// It holds none of the job's keys, so a worker needs the job file and its secrets.
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    format_version: u32,
+    /// Without its resources.
+    pub package: Package,
+    /// Of the job, and of the resources that the run loads anew.
+    fingerprints: [u64; 2],
+    pub has_dlt_names: bool,
+    /// By root table. Other resources are read by the coordinator.
+    pub briefs: BTreeMap<String, Brief>,
+    pub shards: usize,
+}
+
+/// Where a resource stood when the run was planned.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Brief {
+    pub write: WriteRules,
+    pub stored: Vec<TableSchema>,
+    pub other_roots: Vec<String>,
+    pub cursor: Option<Cursor>,
+    pub lookback: Lookback,
+    pub habits: Habits,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Order {
+    table: String,
+    pieces: Vec<Piece>,
+    told: Lessons,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Outcome {
+    table: String,
+    told: Lessons,
+    /// A failure is one that another try would meet too.
+    read: Result<Read, Error>,
+}
+
+/// What a worker has made of a shard.
+#[derive(Serialize, Deserialize)]
+pub struct Read {
+    pub part: Part,
+    pub files: Vec<FileRecord>,
+    pub bad_files: Vec<String>,
+    /// As JSON lines.
+    pub rejects: String,
+}
+
+impl Plan {
+    pub fn new(
+        package: Package,
+        job: &Job,
+        refresh: Option<&Vec<String>>,
+        has_dlt_names: bool,
+    ) -> Self {
+        let fingerprints = [fingerprint_of(job), hash(&refresh)];
+        Self {
+            format_version: FORMAT_VERSION,
+            package,
+            fingerprints,
+            has_dlt_names,
+            briefs: BTreeMap::new(),
+            shards: 0,
+        }
+    }
+
+    pub fn is_for(&self, job: &Job, refresh: Option<&Vec<String>>) -> bool {
+        self.fingerprints == [fingerprint_of(job), hash(&refresh)]
+    }
+}
+
+/// Another release may read the same job otherwise.
+fn fingerprint_of(job: &Job) -> u64 {
+    hash(&(env!("CARGO_PKG_VERSION"), job.digest))
+}
+
+fn hash(value: &impl std::fmt::Debug) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(format!("{value:?}").as_bytes())
+}
