@@ -4,12 +4,12 @@
 //! it found. The first shard that has a column speaks for its first value, and any shard that came
 //! to another type is read again and told the right one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::format::Habits;
-use crate::schema::{ColumnType, Family, Inference, Shape};
+use crate::schema::{Column, ColumnType, Family, Inference};
 
 /// What a shard has found, or is told.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,8 @@ pub struct Lessons {
     pub(super) columns: Types,
     /// Of the columns that `filter` and `derive` read.
     pub(super) inputs: Types,
+    /// As in [`super::rows::Rows`]. One reader would have kept them, if an earlier shard has the column.
+    pub(super) blanks: BTreeSet<(String, String)>,
     pub(super) has_ids: bool,
     pub(super) habits: Option<Habits>,
 }
@@ -25,13 +27,16 @@ pub struct Lessons {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Types(BTreeMap<String, BTreeMap<String, Lesson>>);
 
+/// A nested type has only its first part here.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Lesson(Inference, Form);
+pub(super) struct Lesson(Inference, ColumnType);
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-enum Form {
-    Flat(ColumnType),
-    Nested(Shape),
+fn with_first_part(column: &Column) -> Column {
+    let pruned = column
+        .data_type
+        .parts()
+        .map(|(shape, parts)| shape.of_parts(&Vec::from_iter(parts.first().map(with_first_part))));
+    Column::new(&column.name, pruned.unwrap_or_else(|| column.data_type.clone()))
 }
 
 impl Types {
@@ -40,24 +45,16 @@ impl Types {
         let mut types = Self::default();
         for table in family.tables() {
             for &id in table.columns.iter().filter(|&&id| id >= first) {
-                let column = family.column(id);
-                let form = column.data_type.parts().map_or_else(
-                    || Form::Flat(column.data_type.clone()),
-                    |(shape, _)| Form::Nested(shape),
-                );
-                types.insert(&table.name, &column.name, Lesson(family.inference(id), form));
+                let Column { name, data_type, .. } = with_first_part(&family.resolved(id));
+                types.insert(&table.name, &name, Lesson(family.inference(id), data_type));
             }
         }
         types
     }
 
     pub fn teach(&self, family: &mut Family) {
-        for (table, column, Lesson(inference, form)) in self.iter() {
-            let data_type = match form {
-                Form::Flat(data_type) => data_type.clone(),
-                Form::Nested(shape) => shape.of_parts(&[]),
-            };
-            family.learn(table, column, *inference, data_type);
+        for (table, column, Lesson(inference, data_type)) in self.iter() {
+            family.learn(table, column, *inference, data_type.clone());
         }
     }
 
@@ -78,10 +75,9 @@ impl Types {
     /// Takes in what a later shard has found. A type that it has changed from the one in `told` had to be wider.
     fn absorb(&mut self, later: &Self, told: &Self) {
         for (table, column, own) in later.iter() {
-            let is_wider = told.get(table, column).is_some_and(|told| told.1 != own.1);
-            let known = self
-                .get(table, column)
-                .filter(|known| !is_wider || known.1 == Form::Flat(ColumnType::Text));
+            let is_wider = told.get(table, column).is_some_and(|told| !told.is_like(own));
+            let known =
+                self.get(table, column).filter(|known| !is_wider || known.1 == ColumnType::Text);
             self.insert(
                 table,
                 column,
@@ -97,9 +93,13 @@ impl Types {
         })
     }
 
-    /// Sets each column of `chosen` to what `all` has for it.
-    fn update(&mut self, chosen: &Self, all: &Self) {
-        for (table, column, _) in chosen.iter() {
+    /// Sets each of the `chosen` columns to what `all` has for it.
+    fn update<'a>(
+        &mut self,
+        chosen: impl Iterator<Item = (&'a String, &'a String, &'a Lesson)>,
+        all: &Self,
+    ) {
+        for (table, column, _) in chosen {
             all.get(table, column)
                 .into_iter()
                 .for_each(|whole| self.insert(table, column, whole.clone()));
@@ -110,9 +110,18 @@ impl Types {
 impl Lesson {
     /// None unless both began with the same kind of value, and may widen.
     fn join(&self, other: &Self) -> Option<Self> {
-        let (Form::Flat(own), Form::Flat(theirs)) = (&self.1, &other.1) else { return None };
-        let (inference, data_type) = self.0.join(own, other.0, theirs)?;
-        Some(Self(inference, Form::Flat(data_type)))
+        let (inference, data_type) = self.0.join(&self.1, other.0, &other.1)?;
+        Some(Self(inference, data_type))
+    }
+
+    fn is_nested(&self) -> bool {
+        self.1.parts().is_some()
+    }
+
+    /// The parts of a nested type are compared in their own table.
+    fn is_like(&self, other: &Self) -> bool {
+        let shapes = self.1.parts().zip(other.1.parts());
+        shapes.map_or(self.1 == other.1, |(own, theirs)| own.0 == theirs.0)
     }
 
     fn followed_by(&self, later: &Self) -> Self {
@@ -120,8 +129,8 @@ impl Lesson {
     }
 
     fn agrees_with(&self, whole: &Self) -> bool {
-        let is_final = !whole.0.is_open() || whole.1 == Form::Flat(ColumnType::Text);
-        self.1 == whole.1 && (is_final || self.join(whole).is_some())
+        let is_final = !whole.0.is_open() || whole.1 == ColumnType::Text;
+        self.is_like(whole) && (is_final || self.join(whole).is_some())
     }
 }
 
@@ -129,9 +138,8 @@ impl Lessons {
     /// Takes what each shard was told, and what it found unless it failed. Gives new lessons for those
     /// that must be read again. A failure may be due to a type that only an earlier shard could know.
     pub fn reconcile(shards: &[(&Self, Option<&Self>)]) -> Vec<Option<Self>> {
-        let (mut all, mut before) = (Self::default(), Vec::new());
+        let mut all = Self::default();
         for (told, found) in shards {
-            before.push(if found.is_none() { all.columns.clone() } else { Types::default() });
             let Some(found) = found else { continue };
             all.columns.absorb(&found.columns, &Types::default());
             all.inputs.absorb(&found.inputs, &told.inputs);
@@ -160,14 +168,27 @@ impl Lessons {
         if again.iter().any(Option::is_some) {
             return again;
         }
-        let mistyped = |((told, found), before): (&(&Self, Option<&Self>), Types)| {
-            let mut new = match found {
-                Some(found) if found.columns.agree_with(&all.columns) => return None,
-                _ => on_reading(told),
+        let mut before = Types::default();
+        let mistyped = |&(told, found): &(&Self, Option<&Self>)| {
+            let is_known = |(table, column): &(String, String)| {
+                before.get(table, column).is_some_and(Lesson::is_nested)
             };
-            new.columns.update(found.map_or(&before, |found| &found.columns), &all.columns);
-            (new != **told).then_some(new)
+            let is_right = found.is_some_and(|found| {
+                found.columns.agree_with(&all.columns) && !found.blanks.iter().any(is_known)
+            });
+            let new = (!is_right).then(|| {
+                let mut new = on_reading(told);
+                // A shard that is the first to have a nested column must not know it too early.
+                let own = found.iter().flat_map(|found| found.columns.iter());
+                new.columns.update(
+                    before.iter().chain(own.filter(|own| !own.2.is_nested())),
+                    &all.columns,
+                );
+                new
+            });
+            found.iter().for_each(|found| before.absorb(&found.columns, &Types::default()));
+            new.filter(|new| new != told)
         };
-        shards.iter().zip(before).map(mistyped).collect()
+        shards.iter().map(mistyped).collect()
     }
 }

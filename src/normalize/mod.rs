@@ -237,7 +237,7 @@ fn read(context: &Context, shapers: Option<&Shapers>) -> Result<Part> {
                     columns: Types::of(&reached, start.column_count()),
                     inputs: shapers.map(|shapers| Types::of(&shapers.types, 0)).unwrap_or_default(),
                     has_ids: context.root_has_ids,
-                    habits: None,
+                    ..Lessons::default()
                 };
                 let mut part = Part::new(&reached, tallies, study, found)?;
                 part.digests = chunks.digests;

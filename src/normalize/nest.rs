@@ -110,6 +110,10 @@ impl Rows<'_> {
         if !nest.is_misfit && !is_blank {
             return Filled::Again;
         }
+        if is_blank && self.context.task.shard.is_some() {
+            let table = self.family.tables()[row.table].name.clone();
+            self.blanks.insert((table, self.family.column(nest.column).name.clone()));
+        }
         self.undo_schema(nest.before);
         if nest.is_misfit { Filled::Misfit } else { Filled::Done }
     }

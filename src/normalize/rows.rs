@@ -96,6 +96,8 @@ pub struct Rows<'a> {
     pub rejects: Vec<Reject>,
     /// Tables and columns, each with a path in the source that has led to it.
     pub origins: BTreeSet<[String; 3]>,
+    /// In a shard, the columns whose `[]` or `{}` was left out for want of a type, each with its table.
+    pub blanks: BTreeSet<(String, String)>,
     pub skipped_by_cursor: u64,
     pub filtered: u64,
     /// Where each record of those two kinds starts, or in a preview every record.
@@ -132,6 +134,7 @@ impl<'a> Rows<'a> {
             cells,
             rejects,
             origins: BTreeSet::new(),
+            blanks: BTreeSet::new(),
             skipped_by_cursor: 0,
             filtered: 0,
             shaping: None,

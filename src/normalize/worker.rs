@@ -35,6 +35,7 @@ pub struct Tally {
     pub misfits: BTreeMap<String, u64>,
     pub skipped: RoaringTreemap,
     pub origins: BTreeSet<[String; 3]>,
+    pub blanks: BTreeSet<(String, String)>,
 }
 
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
@@ -75,7 +76,7 @@ impl<'t, 'a> Worker<'t, 'a> {
         if let Err(error) = guarded(|| self.take_chunks()) {
             self.turns.fail(error);
         }
-        Tally { origins: self.rows.origins, ..self.tally }
+        Tally { origins: self.rows.origins, blanks: self.rows.blanks, ..self.tally }
     }
 
     fn take_chunks(&mut self) -> Result<()> {

@@ -138,14 +138,11 @@ impl Family {
         mut inference: Inference,
     ) -> ColumnId {
         let (id, owner) = (self.columns.len(), &mut self.tables[table]);
-        let shape = |data_type: &ColumnType| data_type.parts().map(|(shape, _)| shape);
-        let is_news = |(_, own): &&(_, ColumnType)| {
-            shape(own).is_none() || shape(own) != shape(&column.data_type)
-        };
-        if let Some(lesson) =
-            self.lessons.get(&(owner.name.clone(), column.name.clone())).filter(is_news)
+        if let Some((state, taught)) = self.lessons.get(&(owner.name.clone(), column.name.clone()))
         {
-            (inference, column.data_type) = lesson.clone();
+            let with_own_parts = taught.parts().and_then(|_| column.data_type.union(taught));
+            (inference, column.data_type) =
+                (*state, with_own_parts.unwrap_or_else(|| taught.clone()));
         }
         owner.columns.push(id);
         owner.column_ids.insert(column.name.clone(), id);

@@ -190,6 +190,12 @@ impl Storage {
         if let Some(root) = self.location.as_local() {
             return Ok(durable::link_or_copy_file(&root.join(from), &root.join(to))?);
         }
+        // Azure may go on copying after it has answered, and shows an empty file meanwhile.
+        if matches!(self.location.service(), Some(Service::Azure | Service::OneLake)) {
+            let mut file = tempfile::NamedTempFile::new()?;
+            std::io::copy(&mut self.stream(from)?, &mut file)?;
+            return self.put_file(file.path(), to);
+        }
         Ok(runtime()?.block_on(self.connection.store.copy(&self.key(from)?, &self.key(to)?))?)
     }
 
