@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
@@ -140,9 +140,9 @@ def transforms(args: argparse.Namespace) -> None:
     report("transform", statistics.median(times[0]), "Polars", statistics.median(times[1]))
 
 
-def main() -> None:
-    parts = {"loads": loads, "queries": queries, "transforms": transforms}
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(description: str, *functions: Callable[[argparse.Namespace], None]) -> None:
+    parts = {function.__name__: function for function in functions}
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("parts", nargs="*", help=f"default: all of {', '.join(parts)}")
     parser.add_argument("--bin", default="target/release/freshet", type=os.path.abspath)
     parser.add_argument("--driver", default="duckdb", help="the path of libduckdb")
@@ -158,4 +158,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, loads, queries, transforms)

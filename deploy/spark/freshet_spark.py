@@ -71,7 +71,7 @@ if __name__ == "__main__":
     session = SparkSession.builder.appName(f"freshet {sys.argv[3]}").getOrCreate()
     try:
         work(session, *sys.argv[1:])
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         session.stop()
         # The end of standard error is what freshet shows.
         sys.exit("\n".join(re.findall(r"RuntimeError: (.*)", str(error))[:1]) or str(error)[:1000])

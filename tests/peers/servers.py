@@ -79,6 +79,21 @@ def snowflake() -> Iterator[str]:
         yield f"{ACCOUNT}:{PASSWORD}@127.0.0.1:{port}/DATABASE?{settings}"
 
 
+@contextmanager
+def spark() -> Iterator[tuple[list[str], dict[str, str]]]:
+    """A command that submits to two executors of one core each, and its variables."""
+    (package,) = Path(os.environ["SPARK_VENV"]).glob("lib/*/site-packages/pyspark")
+    python = f"{os.environ['SPARK_VENV']}/bin/python"
+    # The executors leave their files in Spark's home.
+    with tempfile.TemporaryDirectory() as home:
+        for folder in ("bin", "jars", "python"):
+            Path(home, folder).symlink_to(package / folder)
+        command = [f"{home}/bin/spark-submit", "--master", "local-cluster[2,1,1024]"]
+        settings = {"SPARK_HOME": home, "SPARK_SCALA_VERSION": "2.13", "PYSPARK_PYTHON": python}
+        settings |= {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}
+        yield [*command, "--conf", "spark.ui.enabled=false"], settings
+
+
 def as_server_user(folder: str, command: list[str]) -> list[str]:
     """Database servers refuse to run as root."""
     if os.geteuid() != 0:

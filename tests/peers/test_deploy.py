@@ -149,6 +149,46 @@ def test_the_manifests_match_the_kubernetes_schemas():
     assert said.count("passed for resource") == 3, said
 
 
+# Runs the commands of a pod here, and those of an Indexed Job's pods one after another.
+KUBECTL = """
+import os, subprocess, sys, yaml
+freshet, arguments = os.environ["FRESHET"], sys.argv[1:]
+if arguments[0] == "exec":
+    os.execv(freshet, arguments[arguments.index("--") + 1 :])
+elif arguments[0] == "set":
+    job = yaml.safe_load(open(arguments[arguments.index("--filename") + 1]))
+    (container,) = job["spec"]["template"]["spec"]["containers"]
+    container["args"] = [word.replace("$(JOB)", arguments[-1][4:]) for word in container["args"]]
+    print(yaml.dump(job))
+elif arguments[0] == "create":
+    spec = yaml.safe_load(sys.stdin)["spec"]
+    for index in range(spec["completions"]):
+        words = spec["template"]["spec"]["containers"][0]["args"]
+        words = [word.replace("$(JOB_COMPLETION_INDEX)", str(index)) for word in words]
+        subprocess.run([freshet, *words], stdout=subprocess.DEVNULL, check=True)
+    print("job.batch/workers")
+else:
+    print("SuccessCriteriaMet Complete")
+"""
+
+
+def test_the_indexed_job_reads_every_shard(project, monkeypatch):
+    # The validator wants the name that the server would make.
+    named = project.root / "named.yaml"
+    named.write_text(MANIFESTS.with_name("workers.yaml").read_text().replace("generateN", "n"))
+    assert "passed for resource" in output(TOOLS / "kubernetes-validate", "--strict", named)
+    project.run()
+    # The last shard finds another type, so the others are read twice.
+    project.land([{"id": n, "size": 1 if n < 99 else 1.5} for n in range(100)])
+    kubectl = project.root / "kubectl"
+    kubectl.write_text(f"#!{sys.executable}{KUBECTL}")
+    kubectl.chmod(0o755)
+    monkeypatch.chdir(project.root)
+    monkeypatch.setenv("PATH", str(project.root), prepend=":")
+    assert "Loaded 100 rows" in output(MANIFESTS.with_name("run-shards"), "job", "--shards", "20")
+    assert project.ids() == list(range(100))
+
+
 def publish(folder, version, files):
     """Changes a folder in the steps in which the kubelet changes a ConfigMap's."""
     (folder / version).mkdir()

@@ -33,6 +33,24 @@ fn attribute(span: &Span, key: &str) -> String {
 }
 
 #[test]
+fn a_run_that_the_daemon_submits_to_spark_is_one_run_and_one_trace() {
+    let (project, collector) = (Project::empty(), Receiver::start());
+    let submit = r#"['sh', '-c', '"$1" -C "$2" shards work "$3" 0 --every 1']"#;
+    let engine = format!("engine = 'spark'\nspark = {{ shards = 3, submit = {submit} }}");
+    project.set_job("job", &format!("{engine}\ntrigger.watch = true\nresources.rows.glob = '*'"));
+    project.land("a.jsonl", records(0..30));
+    let daemon = Daemon::with(&project, &[(ENDPOINT, &collector.url)]);
+    assert_eq!(daemon.await_runs("job", 1)[0]["status"], "loaded");
+    daemon.stop();
+
+    let spans = spans(&collector);
+    let trace = &spans.iter().find(|span| span.name == "workers").unwrap().trace_id;
+    let own = Vec::from_iter(spans.iter().filter(|span| span.trace_id == *trace).map(|span| &*span.name));
+    assert!(own.ends_with(&["workers", "extract rows", "seal", "commit rows", "run job"]), "{own:?}");
+    assert_eq!(project.ids("rows"), Vec::from_iter(0..30));
+}
+
+#[test]
 fn a_run_is_one_trace_in_that_of_its_caller_with_its_logs_and_metrics() {
     let (project, collector) = (Project::on(Kind::OneLake), Receiver::start());
     project.set_job("job", "resources.rows.glob = '*'");
