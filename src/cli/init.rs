@@ -6,7 +6,10 @@ use super::text;
 use crate::error::{At, Result};
 
 const FILES: [(&str, &str); 4] = [
-    ("jobs/shop.toml", include_str!("../../jobs/shop.toml")),
+    (
+        "jobs/shop.toml",
+        concat!("#:schema ../job.schema.json\n", include_str!("../../jobs/shop.toml")),
+    ),
     ("jobs/sample/orders.jsonl", include_str!("../../jobs/sample/orders.jsonl")),
     ("jobs/sample/products.csv", include_str!("../../jobs/sample/products.csv")),
     (".gitignore", "/lake/\n/state/\n"),
@@ -14,8 +17,9 @@ const FILES: [(&str, &str); 4] = [
 
 /// Files that exist are left as they are.
 pub fn project(root: &Path, json: bool) -> Result<()> {
-    let mut created = Vec::new();
-    for (name, content) in FILES {
+    let (mut created, schema) =
+        (Vec::new(), serde_json::to_string_pretty(&crate::job::json_schema())?);
+    for (name, content) in FILES.into_iter().chain([("job.schema.json", &*schema)]) {
         let path = root.join(name);
         if !path.exists() {
             std::fs::create_dir_all(path.parent().unwrap_or(root))

@@ -18,7 +18,7 @@ mod text;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::{Kind, Result, guarded};
 use crate::job::Project;
@@ -93,6 +93,10 @@ enum Command {
         /// [default: every job]
         job: Option<String>,
     },
+    /// Print the JSON Schema of job files, for editors
+    JsonSchema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -137,5 +141,11 @@ fn execute(Arguments { project, state, json, command }: Arguments) -> Result<()>
         Command::Status { job } => inspect::status(&open()?, job, json),
         Command::Lineage(arguments) => lineage::run(&open()?, arguments, json),
         Command::Schema { job } => inspect::schema(&open()?, job, json),
+        Command::JsonSchema => text::show(&crate::job::json_schema(), true, |_| String::new()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "freshet", &mut script);
+            text::show(&String::from_utf8_lossy(&script), json, |script| script.to_string())
+        }
     }
 }

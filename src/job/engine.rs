@@ -3,12 +3,13 @@
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{DestinationConfig, Place};
 use crate::error::{Error, Result};
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum EngineKind {
     #[default]
@@ -16,7 +17,7 @@ pub(super) enum EngineKind {
     Spark,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SparkConfig {
     /// The program, and its arguments up to the application.

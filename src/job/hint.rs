@@ -1,5 +1,6 @@
 //! The `columns` key.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::error::{Error, Result};
@@ -12,7 +13,7 @@ pub struct Hint {
     pub nullable: bool,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HintKeys {
     data_type: Option<String>,

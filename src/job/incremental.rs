@@ -1,19 +1,22 @@
 //! The `incremental` key: which values of a cursor column a run lets through.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
 use super::WriteRules;
 use crate::error::{Error, Result};
 use crate::schema::{ColumnType, Naming};
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Incremental {
     /// Once validated, the name of the column.
     pub cursor_path: String,
     #[serde(default, deserialize_with = "as_text")]
+    #[schemars(with = "serde_json::Value")]
     pub initial_value: Option<String>,
     #[serde(default, deserialize_with = "as_text")]
+    #[schemars(with = "serde_json::Value")]
     pub end_value: Option<String>,
     #[serde(default)]
     pub lag: f64,
@@ -37,14 +40,14 @@ pub struct Incremental {
     pub swaps_ties: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Edge {
     Open,
     Closed,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnMissing {
     #[default]
@@ -53,7 +56,7 @@ pub enum OnMissing {
     Exclude,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RowOrder {
     Asc,

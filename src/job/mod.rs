@@ -10,6 +10,7 @@ mod glob;
 mod hint;
 mod incremental;
 mod intake;
+mod json_schema;
 mod layout;
 mod place;
 mod project;
@@ -41,6 +42,7 @@ pub use glob::Glob;
 pub use hint::{Hint, HintKeys};
 pub use incremental::{Edge, Incremental, OnMissing, RowOrder};
 pub use intake::{AfterLoad, Intake};
+pub use json_schema::json_schema;
 pub use layout::FileLayout;
 pub use project::Project;
 pub use reading::{

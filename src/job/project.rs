@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -35,9 +36,10 @@ pub(super) struct Settings {
     pub destinations: BTreeMap<String, DestinationKeys>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct JobKeys {
+#[schemars(title = "A freshet job")]
+pub(super) struct JobKeys {
     #[serde(default)]
     trigger: Trigger,
     #[serde(default)]

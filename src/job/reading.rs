@@ -5,6 +5,7 @@ use std::fmt::Write;
 use chrono::NaiveDate;
 use chrono::format::{Item, StrftimeItems};
 use encoding_rs::Encoding;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Glob, ResourceKeys};
@@ -42,7 +43,9 @@ pub struct Reading {
     pub line_column: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Format {
     Jsonl,
@@ -64,7 +67,7 @@ pub enum Format {
 }
 
 /// How a quote is written inside a quoted CSV cell.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Quoting {
     Double,
@@ -73,7 +76,7 @@ pub enum Quoting {
     None,
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "true, false, or a list of names for a file that has no header")]
 pub enum HeaderKey {
     IsThere(bool),
@@ -81,7 +84,17 @@ pub enum HeaderKey {
 }
 
 #[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    clap::ValueEnum,
 )]
 pub enum DecimalMark {
     #[serde(rename = ".")]

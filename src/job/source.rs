@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -43,8 +44,9 @@ pub enum SourceConfig {
     Custom,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(tag = "type", content = "with", rename_all = "snake_case")]
+#[schemars(!content)]
 pub(super) enum SourceKeys {
     Filesystem(Box<PlaceKeys>),
     RestApi(Box<RestConfig>),
@@ -56,11 +58,11 @@ pub(super) enum SourceKeys {
     Custom(NoKeys),
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NoKeys {}
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CommandConfig {
     pub command: Vec<String>,
@@ -69,14 +71,16 @@ pub struct CommandConfig {
     #[serde(default)]
     pub protocol: Protocol,
     /// A Singer tap's settings, or the file that holds them.
+    #[schemars(with = "Option<WordOr<PathBuf, serde_json::Map<String, serde_json::Value>>>")]
     pub config: Option<WordOr<PathBuf, toml::Table>>,
     /// A Singer tap's catalog, or whether to ask the tap for one.
+    #[schemars(with = "Option<serde_json::Value>")]
     pub catalog: Option<toml::Value>,
     #[serde(skip)]
     pub project: PathBuf,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Protocol {
     #[default]

@@ -6,18 +6,21 @@ use chrono::Utc;
 use chrono_tz::Tz;
 use croner::Cron;
 use croner::parser::{CronParser, Seconds};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
 use super::{Names, Schedule, Span};
 use crate::error::{Error, Result};
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Trigger {
     #[serde(deserialize_with = "cron")]
+    #[schemars(with = "Option<String>")]
     cron: Option<Box<Cron>>,
     every: Option<Span>,
     #[serde(deserialize_with = "timezone")]
+    #[schemars(with = "String")]
     timezone: Tz,
     pub catch_up: bool,
     pub watch: bool,

@@ -1,5 +1,6 @@
 //! How a resource's rows are written. A seal holds these rules, so that any host can finish it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::toml_file::{Names, SwitchOr};
@@ -7,7 +8,9 @@ use super::{OnBadFile, OnChangedFile, ResourceKeys};
 use crate::error::{Error, Result};
 use crate::schema::{BOOKKEEPING, LIST_INDEX, ROW_ID, is_within};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum WriteDisposition {
     #[default]
@@ -43,7 +46,7 @@ pub struct WriteRules {
 }
 
 /// The columns that hold the time of a run.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Stamps {
     pub created_at: Option<String>,

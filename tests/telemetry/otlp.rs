@@ -45,8 +45,12 @@ fn a_run_that_the_daemon_submits_to_spark_is_one_run_and_one_trace() {
 
     let spans = spans(&collector);
     let trace = &spans.iter().find(|span| span.name == "workers").unwrap().trace_id;
-    let own = Vec::from_iter(spans.iter().filter(|span| span.trace_id == *trace).map(|span| &*span.name));
-    assert!(own.ends_with(&["workers", "extract rows", "seal", "commit rows", "run job"]), "{own:?}");
+    let own =
+        Vec::from_iter(spans.iter().filter(|span| span.trace_id == *trace).map(|span| &*span.name));
+    assert!(
+        own.ends_with(&["workers", "extract rows", "seal", "commit rows", "run job"]),
+        "{own:?}"
+    );
     assert_eq!(project.ids("rows"), Vec::from_iter(0..30));
 }
 

@@ -1,5 +1,6 @@
 //! A resource's `endpoint`: the request that it makes, with what it inherits from `[source]`.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::{Table, Value};
 
@@ -12,14 +13,18 @@ use crate::error::{At, Error, Result};
 use crate::job::toml_file::WordOr;
 use crate::job::{Incremental, ResourceKeys};
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EndpointKeys {
     path: Option<String>,
     method: Method,
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     params: Table,
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     headers: Table,
+    #[schemars(with = "Option<serde_json::Value>")]
     json: Option<Value>,
+    #[schemars(with = "Option<serde_json::Value>")]
     data: Option<Value>,
     auth: Option<Auth>,
     paginator: Option<WordOr<String, PaginatorKeys>>,
@@ -28,7 +33,7 @@ pub struct EndpointKeys {
     incremental: Option<Incremental>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 enum Method {
     #[default]
     #[serde(rename = "GET", alias = "get")]
@@ -37,7 +42,7 @@ enum Method {
     Post,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ResponseAction {
     status_code: Option<u16>,
@@ -46,7 +51,7 @@ pub struct ResponseAction {
     _action: Action,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Action {
     Ignore,

@@ -10,6 +10,7 @@ use std::num::{NonZeroU8, NonZeroU16};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 use url::Url;
 
@@ -24,11 +25,12 @@ use crate::error::{Error, Result};
 use crate::storage::Secret;
 use paginator::PaginatorKeys;
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RestConfig {
     pub base_url: Url,
     #[serde(default)]
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     headers: toml::Table,
     auth: Option<Auth>,
     paginator: Option<WordOr<String, PaginatorKeys>>,
@@ -39,7 +41,7 @@ pub struct RestConfig {
     pub rate_limit: Option<Rate>,
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Auth {
     Bearer {
@@ -59,7 +61,7 @@ pub enum Auth {
     Oauth2RefreshToken(OAuth),
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OAuth {
     pub access_token_url: Url,
@@ -76,7 +78,7 @@ pub struct OAuth {
     pub token_file: Option<PathBuf>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ClientAuth {
     #[default]
@@ -84,7 +86,7 @@ pub enum ClientAuth {
     Basic,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum KeyLocation {
     #[default]

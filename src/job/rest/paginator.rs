@@ -1,12 +1,13 @@
 //! The `paginator` key, with dlt's types and names.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::JsonPath;
 use crate::error::{Error, Result};
 use crate::job::toml_file::WordOr;
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
 pub enum PaginatorKeys {
     Auto {},
