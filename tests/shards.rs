@@ -111,9 +111,10 @@ fn a_plan_that_a_local_run_overtakes_is_cleared_away() {
     let project = planned("");
     project.work_all();
     project.freshet("run job").succeeds();
+    project.freshet("maintain").succeeds();
+    assert_clean(&project);
     project.freshet("shards commit job").succeeds().prints("no plan");
     assert_eq!(project.ids("rows"), Vec::from_iter(10..40));
-    assert_clean(&project);
 }
 
 #[test]
@@ -154,6 +155,85 @@ fn bad_files_and_lists_of_xml_are_as_in_a_local_run() {
         facts::of_tables(&project.tables(), &mut Stamps::default())
     });
     assert_eq!(facts::difference(local, sharded), None);
+}
+
+#[test]
+fn what_one_file_teaches_about_the_next_holds_across_shards() {
+    let discards = "schema_contract = { data_type = 'discard_row' }";
+    let cases: [(&str, &str, &[&str]); 6] = [
+        (
+            discards,
+            "json",
+            &[r#"{"a": 1, "x": 1}"#, r#"{"a": "x", "b": 1}"#, r#"{"a": 2, "b": "y"}"#],
+        ),
+        ("nested_types = 'native'", "json", &[r#"{"a": "x"}"#, r#"{"a": [], "i": 2}"#]),
+        (
+            "nested_types = 'native'",
+            "json",
+            &[r#"{"a": {"b": [1]}}"#, r#"{"a": {"b": []}, "i": 2}"#],
+        ),
+        ("", "csv", &["city,name\nx,y\nz,w\nf,g\n", "Report,May\ncity,name\nq,r\n"]),
+        ("", "csv", &["id,name\n1,x\n2,y\n", "3,z\n4,w\n5,q\n6,r\n"]),
+        (
+            "",
+            "csv",
+            &["day\n25/02/2024\n", "day\n01/02/2024\n", "day\n01/25/2024\n", "day\n03/04/2024\n"],
+        ),
+    ];
+    for (keys, extension, files) in cases {
+        let [local, sharded] = [None, Some(files.len().min(3))].map(|shards| {
+            let mut project = Project::with_resource(&format!("glob = '*'\n{keys}"));
+            project.shards = shards;
+            (0..)
+                .zip(files)
+                .for_each(|(at, text)| project.land(&format!("{at}.{extension}"), text));
+            project.run();
+            facts::of_tables(&project.tables(), &mut Stamps::default())
+        });
+        assert_eq!(facts::difference(local, sharded), None, "{files:?}");
+    }
+}
+
+#[test]
+fn a_plan_holds_for_one_meaning_of_the_job() {
+    let project = Project::with_resource(
+        "glob = '*'\nincremental = { cursor_path = 'id', initial_value = '${FROM}' }",
+    );
+    let with = |from, line| project.freshet_with(line, &[("FROM", from)]);
+    project.land("a.jsonl", records(10..40));
+    with("10", "shards plan job --shards 3").succeeds();
+    with("10", "shards work job 0").succeeds();
+    with("10", "shards work job 3").fails(2, &["no shard 3"]);
+    for step in ["shards work job 1", "shards pending job", "shards commit job"] {
+        with("20", step).fails(2, &["other keys or variables"]);
+    }
+    with("10", "shards plan job").succeeds().prints("3 shards. Its unfinished plan goes on");
+    with("10", "shards plan job --shards 2 --anew").succeeds().prints("2 shards");
+    with("20", "shards plan job").succeeds().prints("1 shard");
+    with("20", "shards work job 0").succeeds();
+    with("20", "shards commit job").succeeds();
+    assert_eq!(project.ids("rows"), Vec::from_iter(20..40));
+    assert_clean(&project);
+}
+
+#[test]
+fn rows_that_change_between_shards_come_with_the_next_run() {
+    let keys = "write_disposition = 'merge'\nincremental.cursor_path = 'at'";
+    let project = Project::with_source("type = 'sql_database'\nurl = 'sqlite://shop.db'", keys);
+    let db = rusqlite::Connection::open(project.path("shop.db")).unwrap();
+    let put = |id: i64, time: &str| {
+        db.execute("REPLACE INTO rows VALUES (?1, '2026-01-01 ' || ?2)", (id, time)).unwrap()
+    };
+    db.execute("CREATE TABLE rows (id INTEGER PRIMARY KEY, at TIMESTAMP)", []).unwrap();
+    [1, 50, 100].into_iter().for_each(|id| _ = put(id, "09:00:00"));
+    project.freshet("shards plan job --shards 3").succeeds().prints("3 shards");
+    project.freshet("shards work job 0").succeeds();
+    put(2, "10:00:00");
+    put(100, "10:15:00");
+    project.work_all();
+    project.freshet("shards commit job").succeeds();
+    project.run().succeeds();
+    assert_eq!(project.ids("rows"), [1, 2, 50, 100]);
 }
 
 #[test]

@@ -11,6 +11,7 @@ use crate::job::Project;
 use crate::normalize::Tuning;
 use crate::run::{self, Options};
 use crate::shard::{self, Board, Standing};
+use crate::source;
 use crate::words::count;
 
 #[derive(clap::Subcommand)]
@@ -21,6 +22,9 @@ pub enum Step {
         /// How many for each resource [default: by the size of the input]
         #[arg(long)]
         shards: Option<NonZeroU16>,
+        /// Give up an unfinished plan
+        #[arg(long)]
+        anew: bool,
     },
     /// Read a shard into the destination's store; it needs no state folder
     Work {
@@ -41,16 +45,23 @@ pub enum Step {
 
 pub fn run(project: &Project, step: Step, json: bool) -> Result<()> {
     match step {
-        Step::Plan { job, shards } => {
+        Step::Plan { job, shards, anew } => {
             let shards = shards.map(|count| count.get().into());
-            let plan = run::manage(&project.job(&job)?, &project.state, false, |run| {
-                run.plan_shards(shards)
+            let (plan, goes_on) = run::manage(&project.job(&job)?, &project.state, false, |run| {
+                run.plan_shards(shards, anew)
             })
             .1?;
-            let result = json!({"package": plan.package.number, "load_id": plan.package.load_id, "shards": plan.shards});
+            let result = json!({"package": plan.package.number, "load_id": plan.package.load_id, "shards": plan.shards, "goes_on": goes_on});
             text::show(&result, json, |_| {
+                let remark = match (goes_on, plan.shards) {
+                    (true, _) => ". Its unfinished plan goes on; `--anew` would give it up",
+                    (false, 0) => {
+                        ". Nothing is new, or the source cannot be cut and the commit reads it"
+                    }
+                    (false, _) => "",
+                };
                 format!(
-                    "Package {} has {}",
+                    "Package {} has {}{remark}",
                     plan.package.number,
                     count(plan.shards as u64, "shard")
                 )
@@ -59,18 +70,16 @@ pub fn run(project: &Project, step: Step, json: bool) -> Result<()> {
         Step::Work { job, shard, every, threads } => {
             let usual = Tuning::default();
             let tuning = Tuning { threads: threads.map_or(usual.threads, usize::from), ..usual };
-            let shards =
-                std::iter::successors(Some(shard), |shard| shard.checked_add(every?.get()));
-            let read = shard::work(&project.job(&job)?, shards, tuning)?;
+            let read = shard::work(&project.job(&job)?, shard, every, tuning)?;
             text::show(&json!({"read": read}), json, |_| {
                 format!("Read {}", count(read as u64, "shard"))
             })
         }
         Step::Pending { job } => {
             let job = project.job(&job)?;
-            let shards = match Board::newest(&*destination::open(&job.destination)?, &job.name)?
-                .standing()?
-            {
+            let board = Board::newest(&*destination::open(&job.destination)?, &job.name)?;
+            board.plan.check_is_for(&job, &*source::open(&job, &project.state))?;
+            let shards = match board.standing()? {
                 Standing::Pending(shards) => shards,
                 Standing::Read(_) | Standing::Failed(_) => Vec::new(),
             };

@@ -20,6 +20,8 @@ pub struct Study<'a> {
     pub inputs: &'a [Input],
     /// From earlier runs.
     pub remembered: Habits,
+    /// From the run's other shards.
+    pub(super) elsewhere: Habits,
     /// Where files are unpacked, if not in the system's folder for that.
     pub scratch: Option<PathBuf>,
     pub(super) surveys: Surveys,
@@ -58,7 +60,7 @@ impl Habits {
         for (separator, &mark) in &later.decimal_marks {
             self.decimal_marks.entry(separator.clone()).or_default().add(mark);
         }
-        self.has_header = later.has_header.or(self.has_header);
+        self.has_header = self.has_header.or(later.has_header);
         for (root, path) in &later.record_paths {
             self.record_paths.entry(root.clone()).or_insert_with(|| path.clone());
         }
@@ -67,8 +69,23 @@ impl Habits {
         self.twins.extend(later.twins.iter().cloned());
     }
 
-    /// Whether the XML files that showed these would be read in the same way beside others.
-    pub fn reads_xml_as(&self, all: &Self) -> bool {
+    /// What one reader knows at a file: the headers of the `earlier` files, and the rest from all.
+    pub fn after(&self, earlier: &Self) -> Self {
+        Self { names: earlier.names.clone(), has_header: earlier.has_header, ..self.clone() }
+    }
+
+    /// Whether the files that showed these would be read in the same way by one who knows more.
+    pub fn reads_as(&self, known: &Self) -> bool {
+        let has_mark =
+            |(separator, own): (&String, &Seen<_>)| known.decimal_marks.get(separator) == Some(own);
+        (known.names.is_empty() || self.names.is_subset(&known.names))
+            && self.has_header.zip(known.has_header).is_none_or(|(own, known)| own == known)
+            && (self.date_order.is_nothing() || self.date_order == known.date_order)
+            && self.decimal_marks.iter().all(has_mark)
+            && self.reads_xml_as(known)
+    }
+
+    fn reads_xml_as(&self, all: &Self) -> bool {
         self.record_paths.is_empty()
             || (&self.lists, &self.twins) == (&all.lists, &all.twins)
                 && self
@@ -98,8 +115,18 @@ struct Findings {
 
 impl<'a> Study<'a> {
     pub fn new(resource: &'a Resource, inputs: &'a [Input]) -> Self {
-        let (remembered, scratch, surveys, xml, findings) = Default::default();
-        Self { resource, inputs, remembered, scratch, surveys, xml, findings }
+        let (remembered, elsewhere, scratch, surveys, xml, findings) = Default::default();
+        Self { resource, inputs, remembered, elsewhere, scratch, surveys, xml, findings }
+    }
+
+    /// Takes in what other shards have shown. Their spellings count as those of this run's files do.
+    pub fn hear(&mut self, told: &Habits) {
+        self.remembered.absorb(&Habits {
+            date_order: Seen::Nothing,
+            decimal_marks: BTreeMap::new(),
+            ..told.clone()
+        });
+        self.elsewhere = told.clone();
     }
 
     /// What to remember, the detected settings, and what else a user should know.

@@ -32,6 +32,9 @@ pub struct Incremental {
     pub row_order: Option<RowOrder>,
     /// How far behind the cursor a row may commit, in the units of `lag`.
     pub window: Option<f64>,
+    /// Records above it wait for the next run.
+    #[serde(skip)]
+    pub ceiling: Option<String>,
     /// The source has transactions, so a row can show after one with a greater cursor.
     #[serde(skip)]
     pub may_be_late: bool,

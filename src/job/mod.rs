@@ -78,7 +78,7 @@ pub struct Job {
     pub spark: Option<Box<SparkConfig>>,
     pub auto_abort_on_terminal_error: bool,
     pub secrets: Secrets,
-    /// Of its file as it is written, and so of no secret that is substituted.
+    /// Of its resources' keys, with their variables filled in.
     pub digest: u64,
 }
 

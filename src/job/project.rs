@@ -91,14 +91,12 @@ impl Project {
         let name = name.strip_suffix(".toml").unwrap_or(name);
         self.require_job(name)?;
         let file = format!("jobs/{name}.toml");
-        let text = toml_file::text_of(&self.root.join(&file)).at(&file)?;
-        self.validate(name, &text, toml_file::parse(&self.root, &file, &text, prepare_job)?)
-            .at(file)
+        self.validate(name, toml_file::read(&self.root, &file, prepare_job)?).at(file)
     }
 
     /// A job that has no file.
     pub fn parse_job(&self, name: &str, text: &str) -> Result<Job> {
-        self.validate(name, text, toml_file::parse(&self.root, name, text, prepare_job)?).at(name)
+        self.validate(name, toml_file::parse(&self.root, name, text, prepare_job)?).at(name)
     }
 
     pub fn require_job(&self, name: &str) -> Result<()> {
@@ -127,13 +125,11 @@ impl Project {
         read().unwrap_or_default().0
     }
 
-    fn validate(
-        &self,
-        name: &str,
-        text: &str,
-        (mut keys, mut secrets): (JobKeys, Secrets),
-    ) -> Result<Job> {
+    fn validate(&self, name: &str, (mut keys, mut secrets): (JobKeys, Secrets)) -> Result<Job> {
         check_name("job", name)?;
+        let digest = xxhash_rust::xxh3::xxh3_64(
+            format!("{:?}", (&keys.resource_defaults, &keys.resources)).as_bytes(),
+        );
         keys.trigger.validate()?;
         keys.trigger
             .after
@@ -179,7 +175,7 @@ impl Project {
             destination,
             resources: Vec::new(),
             spark,
-            digest: xxhash_rust::xxh3::xxh3_64(text.as_bytes()),
+            digest,
             auto_abort_on_terminal_error: keys.auto_abort_on_terminal_error,
         };
         for (name, keys) in parents_first(keys.resources)? {

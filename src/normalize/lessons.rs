@@ -93,17 +93,21 @@ impl Types {
         })
     }
 
-    /// Sets each of the `chosen` columns to what `all` has for it.
-    fn update<'a>(
-        &mut self,
-        chosen: impl Iterator<Item = (&'a String, &'a String, &'a Lesson)>,
-        all: &Self,
-    ) {
+    /// Whether earlier shards still bear out what was told. A row that made a column may since have been discarded.
+    fn rests_on(&self, before: &Self) -> bool {
+        self.iter().all(|(table, column, told)| {
+            told.may_widen() || before.get(table, column).is_some_and(|now| now.is_like(told))
+        })
+    }
+
+    fn only<'a>(&self, chosen: impl Iterator<Item = (&'a String, &'a String, &'a Lesson)>) -> Self {
+        let mut types = Self::default();
         for (table, column, _) in chosen {
-            all.get(table, column)
+            self.get(table, column)
                 .into_iter()
-                .for_each(|whole| self.insert(table, column, whole.clone()));
+                .for_each(|own| types.insert(table, column, own.clone()));
         }
+        types
     }
 }
 
@@ -114,8 +118,8 @@ impl Lesson {
         Some(Self(inference, data_type))
     }
 
-    fn is_nested(&self) -> bool {
-        self.1.parts().is_some()
+    fn may_widen(&self) -> bool {
+        self.0 != Inference::Settled
     }
 
     /// The parts of a nested type are compared in their own table.
@@ -146,49 +150,58 @@ impl Lessons {
             all.has_ids |= found.has_ids;
             found.habits.iter().for_each(|own| all.habits.get_or_insert_default().absorb(own));
         }
-        let reads_alike = |found: &Self| {
-            let has_inputs = found.inputs.agree_with(&all.inputs)
-                && found.inputs.iter().count() == all.inputs.iter().count();
-            let has_lists = found
-                .habits
-                .as_ref()
-                .zip(all.habits.as_ref())
-                .is_none_or(|(own, all)| own.reads_xml_as(all));
-            has_inputs && has_lists && found.has_ids == all.has_ids
-        };
-        let on_reading = |told: &Self| Self { columns: told.columns.clone(), ..all.clone() };
-        let misread = |(told, found): &(&Self, Option<&Self>)| {
-            found
-                .filter(|found| !reads_alike(found))
-                .map(|_| on_reading(told))
-                .filter(|new| new != *told)
-        };
         // What is misread says nothing of the tables' types yet.
-        let again = Vec::from_iter(shards.iter().map(misread));
-        if again.iter().any(Option::is_some) {
-            return again;
+        let (mut earlier, mut known, mut misread) = (Habits::default(), Vec::new(), Vec::new());
+        for &(told, found) in shards {
+            let habits = all.habits.as_ref().map(|all| all.after(&earlier));
+            let own = Self {
+                columns: told.columns.clone(),
+                inputs: all.inputs.clone(),
+                habits,
+                has_ids: all.has_ids,
+                blanks: BTreeSet::new(),
+            };
+            misread.push(
+                (found.is_some_and(|found| !found.reads_as(&own)) && own != *told)
+                    .then(|| own.clone()),
+            );
+            found.iter().flat_map(|found| &found.habits).for_each(|own| earlier.absorb(own));
+            known.push(own);
+        }
+        if misread.iter().any(Option::is_some) {
+            return misread;
         }
         let mut before = Types::default();
-        let mistyped = |&(told, found): &(&Self, Option<&Self>)| {
-            let is_known = |(table, column): &(String, String)| {
-                before.get(table, column).is_some_and(Lesson::is_nested)
-            };
+        let mistyped = |(&(told, found), mut new): (&(&Self, Option<&Self>), Self)| {
             let is_right = found.is_some_and(|found| {
-                found.columns.agree_with(&all.columns) && !found.blanks.iter().any(is_known)
+                found.columns.agree_with(&all.columns)
+                    && found
+                        .blanks
+                        .iter()
+                        .all(|(table, column)| before.get(table, column).is_none())
+                    && told.columns.rests_on(&before)
             });
-            let new = (!is_right).then(|| {
-                let mut new = on_reading(told);
-                // A shard that is the first to have a nested column must not know it too early.
-                let own = found.iter().flat_map(|found| found.columns.iter());
-                new.columns.update(
-                    before.iter().chain(own.filter(|own| !own.2.is_nested())),
-                    &all.columns,
-                );
-                new
-            });
+            if !is_right {
+                // Of a column that it is the first to have, a shard learns only how far that widens.
+                let own =
+                    found.iter().flat_map(|found| found.columns.iter()).chain(told.columns.iter());
+                new.columns =
+                    all.columns.only(before.iter().chain(own.filter(|own| own.2.may_widen())));
+            }
             found.iter().for_each(|found| before.absorb(&found.columns, &Types::default()));
-            new.filter(|new| new != told)
+            (!is_right && new != *told).then_some(new)
         };
-        shards.iter().map(mistyped).collect()
+        shards.iter().zip(known).map(mistyped).collect()
+    }
+
+    fn reads_as(&self, known: &Self) -> bool {
+        self.inputs.agree_with(&known.inputs)
+            && self.inputs.iter().count() == known.inputs.iter().count()
+            && self
+                .habits
+                .as_ref()
+                .zip(known.habits.as_ref())
+                .is_none_or(|(own, known)| own.reads_as(known))
+            && self.has_ids == known.has_ids
     }
 }

@@ -163,12 +163,8 @@ pub fn normalize_part(task: &Task) -> Result<Part> {
 
 fn shape_and_read(task: &Task) -> Result<Part> {
     let mut study = Study::new(task.resource, task.inputs);
-    study.remembered = task
-        .shard
-        .and_then(|told| told.habits.as_ref())
-        .or(task.habits)
-        .cloned()
-        .unwrap_or_default();
+    study.remembered = task.habits.cloned().unwrap_or_default();
+    task.shard.iter().flat_map(|told| &told.habits).for_each(|told| study.hear(told));
     study.scratch =
         task.unpacking.map(Path::to_owned).or(task.folder.map(|folder| folder.join(WORK_FOLDER)));
     let context = &Context::new(task, &study);

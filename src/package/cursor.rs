@@ -73,7 +73,7 @@ impl Limits {
             text.map(|text| Point::parse(text, data_type).ok_or_else(|| problem(text))).transpose()
         };
         let initial = parse("`initial_value`", keys.initial_value.as_ref())?;
-        let end = parse("`end_value`", keys.end_value.as_ref())?;
+        let end = parse("`end_value`", keys.end_value.as_ref().or(keys.ceiling.as_ref()))?;
         if keys.lag > 0.0 && *data_type == ColumnType::Text {
             return Err(Error::input(format!(
                 "the cursor `{column}` is text, which cannot have a `lag`"

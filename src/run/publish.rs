@@ -83,7 +83,8 @@ impl Run<'_> {
 
     /// Does all upkeep now, and makes any missing shortcut.
     pub fn maintain(&mut self) -> Result<()> {
-        self.catch_up()?;
+        let (last, _) = self.catch_up()?;
+        self.clear_old_plans(last)?;
         let mut tables = Vec::new();
         for resource in &self.job.resources {
             let (family, _) = stored_family(self.destination.as_ref(), self.job, resource)?;

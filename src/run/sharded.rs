@@ -10,7 +10,7 @@ use super::{Run, Stage};
 use crate::error::{Error, Kind, Result};
 use crate::normalize::{Normalized, Task, combine};
 use crate::package::{Package, Purpose};
-use crate::shard::{self, Board, Brief, Plan, Read, Standing};
+use crate::shard::{self, Board, Brief, Fingerprints, Plan, Read, Standing};
 use crate::source::{self, Cut};
 
 /// A vacuum takes files that no commit has after a week.
@@ -30,15 +30,18 @@ impl Sharded {
 }
 
 impl Run<'_> {
-    /// Gives the plan, which may be one that an earlier call has left unfinished.
-    pub fn plan_shards(&mut self, shards: Option<usize>) -> Result<Plan> {
+    /// Gives the plan, and whether it is one that an earlier call has left unfinished.
+    pub fn plan_shards(&mut self, shards: Option<usize>, anew: bool) -> Result<(Plan, bool)> {
         self.retrying(|run| {
             let last = run.recover().and_then(|last| run.begin_after(last))?;
-            match run.open_board(last)? {
-                Some(board) => Ok(board.plan),
+            match run.open_board(last, |board| Ok(!anew && run.is_current(board)))? {
+                Some(board) => Ok((board.plan, true)),
                 None => {
                     let plan = run.cut(last, shards)?;
-                    Ok(Board::create(&*run.destination, plan, &mut run.sharded.take().cuts)?.plan)
+                    Ok((
+                        Board::create(&*run.destination, plan, &mut run.sharded.take().cuts)?.plan,
+                        false,
+                    ))
                 }
             }
         })
@@ -49,8 +52,26 @@ impl Run<'_> {
         self.sharded.take();
         let (job, destination) = (self.job, self.destination.clone());
         let spark = job.spark.as_deref().filter(|_| !self.options.commits_shards);
-        let mut board = match (self.open_board(last)?, spark) {
+        let goes_on = |board: &Board| match spark {
+            Some(_) => Ok(self.is_current(board) && board.is_begun()?),
+            None => Ok(true),
+        };
+        let mut board = match (self.open_board(last, goes_on)?, spark) {
             (Some(board), _) => {
+                board.plan.check_is_for(job, &*self.source)?;
+                if !self.is_current(&board) {
+                    return Err(Error::usage("the plan is too old, or is of a full refresh")
+                        .with_hint(format!(
+                            "start again with `freshet shards plan {}`",
+                            job.name
+                        )));
+                }
+                self.report.notes.extend(spark.map(|_| {
+                    format!(
+                        "this run finishes the plan of {}, and newer input waits for the next",
+                        board.plan.package.created_at.format("%F %R UTC")
+                    )
+                }));
                 self.sharded.get_mut().cuts = board.cuts()?;
                 board
             }
@@ -75,7 +96,8 @@ impl Run<'_> {
         let outcome = match standing {
             Standing::Pending(shards) => {
                 return Err(Error::system(format!(
-                    "{} of {} shards are yet to be read",
+                    "{}{} of {} shards are yet to be read",
+                    spark.map_or("", |_| "Spark has ended, but "),
                     shards.len(),
                     board.plan.shards
                 ))
@@ -127,7 +149,8 @@ impl Run<'_> {
         }
         crate::faults::failpoint("staged");
         let (folder, workshop) = (self.folder_of(package), self.workshop(package));
-        self.step(Stage::Seal, None, |run| run.destination.seal(package, &folder, &workshop))?;
+        self.step(Stage::Seal, None, |run| run.destination.seal(package, &folder, &workshop))
+            .map_err(|error| error.with_hint(shard::PLAN_ANEW))?;
         crate::faults::failpoint("sealed");
         // Whoever has sealed this number, that package is the one to load.
         let (number, pending) = self.catch_up()?;
@@ -150,19 +173,35 @@ impl Run<'_> {
         if board.decide(false)? { board.clear(&*self.destination) } else { Ok(()) }
     }
 
-    /// Clears away the plans that are over, and gives one that can go on.
-    fn open_board(&self, last: u64) -> Result<Option<Board>> {
+    fn fingerprints(&self) -> Fingerprints {
+        Fingerprints::of(self.job, &*self.source, self.options.full_refresh.as_ref())
+    }
+
+    fn is_current(&self, Board { plan, .. }: &Board) -> bool {
+        Utc::now() - plan.package.created_at < PLAN_LIFE && plan.fingerprints == self.fingerprints()
+    }
+
+    /// Those that a local run has overtaken, and those that nobody has finished in time.
+    pub(super) fn clear_old_plans(&self, last: u64) -> Result<()> {
+        let is_young = |board: &Board| Ok(Utc::now() - board.plan.package.created_at < PLAN_LIFE);
+        self.destination.stores().map_or(Ok(()), |_| self.open_board(last, is_young).map(drop))
+    }
+
+    /// Gives the newest plan that `goes_on`, and clears away those that do not or that are over.
+    fn open_board(
+        &self,
+        last: u64,
+        goes_on: impl Fn(&Board) -> Result<bool>,
+    ) -> Result<Option<Board>> {
         let mut open = None;
         for board in Board::all(&*self.destination, &self.job.name, true)? {
-            let Package { number, created_at, .. } = board.plan.package;
-            let is_current = number == last + 1
-                && Utc::now() - created_at < PLAN_LIFE
-                && board.plan.is_for(self.job, self.options.full_refresh.as_ref())
-                && !board.is_given_up()?;
-            match (number <= last, is_current) {
-                (true, _) => board.clear(&*self.destination)?,
-                (false, true) => open = Some(board),
-                (false, false) => self.give_up_plan(board)?,
+            let number = board.plan.package.number;
+            if number <= last {
+                board.clear(&*self.destination)?;
+            } else if number == last + 1 && !board.is_given_up()? && goes_on(&board)? {
+                open = Some(board);
+            } else {
+                self.give_up_plan(board)?;
             }
         }
         Ok(open)
@@ -174,8 +213,7 @@ impl Run<'_> {
             self.new_package(last + 1, Purpose::Load, Vec::new()),
             self.destination.is_from_dlt(false)?,
         );
-        let mut plan =
-            Plan::new(package, self.job, self.options.full_refresh.as_ref(), has_dlt_names);
+        let mut plan = Plan::new(package, self.fingerprints(), has_dlt_names);
         for resource in &self.job.resources {
             let asked = self.step(Stage::Fetch, Some(&resource.table), |run| {
                 run.ask_source(resource, None, &plan.package, |resource, options| {

@@ -10,6 +10,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
+use chrono::{TimeDelta, Utc};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -24,6 +25,10 @@ use crate::storage::Storage;
 
 /// Each round settles one more level of nested types.
 const MAX_ROUNDS: u64 = 30;
+const PLANNING: TimeDelta = TimeDelta::hours(1);
+
+pub const PLAN_ANEW: &str =
+    "if files of the plan are lost, start again with `freshet shards plan JOB --anew`";
 
 pub struct Board {
     pub plan: Plan,
@@ -77,7 +82,7 @@ impl Board {
         board.put("plan", &board.plan).map(|_| board)
     }
 
-    /// The job's plans, the newest last. With `tidies`, folders that have none are removed.
+    /// The job's plans, the newest last. With `tidies`, old folders that have none are removed.
     pub fn all(destination: &dyn Destination, job: &str, tidies: bool) -> Result<Vec<Self>> {
         let (Stores { own, uploads }, mut boards) = (stores(destination, job)?, Vec::new());
         for load_id in own.list("")? {
@@ -91,7 +96,15 @@ impl Board {
                         uploads: uploads.clone(),
                     });
                 }
-                None if tidies => folder.clear()?,
+                // Another host may be making it.
+                None if tidies
+                    && folder
+                        .files("", false)?
+                        .iter()
+                        .all(|(_, file)| Utc::now() - file.last_modified > PLANNING) =>
+                {
+                    folder.clear()?
+                }
                 None => {}
             }
         }
@@ -172,6 +185,10 @@ impl Board {
         Ok(Standing::Read(reads))
     }
 
+    pub fn is_begun(&self) -> Result<bool> {
+        Ok(self.folder.list("")?.iter().any(|name| name.ends_with(".outcome")))
+    }
+
     /// False if another host has decided otherwise.
     pub fn decide(&self, seals: bool) -> Result<bool> {
         Ok(self.put("verdict", &seals)? && self.is_open()?)
@@ -212,6 +229,6 @@ fn put(folder: &Storage, name: &str, value: &impl Serialize) -> Result<bool> {
 }
 
 fn get<T: DeserializeOwned>(folder: &Storage, name: &str) -> Result<T> {
-    let json = folder.get(name)?.ok_or_else(|| Error::system("it is gone"));
+    let json = folder.get(name)?.ok_or_else(|| Error::system("it is gone").with_hint(PLAN_ANEW));
     json.and_then(|json| Ok(serde_json::from_slice(&json)?)).at(format!("the plan's file {name}"))
 }

@@ -12,17 +12,17 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use board::{Board, Standing};
+pub use board::{Board, PLAN_ANEW, Standing};
 pub use spark::submit;
 pub use work::work;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::format::Habits;
 use crate::job::{Job, WriteRules};
 use crate::normalize::{Lessons, Lookback, Part};
 use crate::package::{Cursor, Package};
 use crate::schema::TableSchema;
-use crate::source::{FileRecord, Piece};
+use crate::source::{FileRecord, Piece, Source};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -32,8 +32,7 @@ pub struct Plan {
     format_version: u32,
     /// Without its resources.
     pub package: Package,
-    /// Of the job, and of the resources that the run loads anew.
-    fingerprints: [u64; 2],
+    pub fingerprints: Fingerprints,
     pub has_dlt_names: bool,
     /// By root table. Other resources are read by the coordinator.
     pub briefs: BTreeMap<String, Brief>,
@@ -77,13 +76,7 @@ pub struct Read {
 }
 
 impl Plan {
-    pub fn new(
-        package: Package,
-        job: &Job,
-        refresh: Option<&Vec<String>>,
-        has_dlt_names: bool,
-    ) -> Self {
-        let fingerprints = [fingerprint_of(job), hash(&refresh)];
+    pub fn new(package: Package, fingerprints: Fingerprints, has_dlt_names: bool) -> Self {
         Self {
             format_version: FORMAT_VERSION,
             package,
@@ -94,16 +87,31 @@ impl Plan {
         }
     }
 
-    pub fn is_for(&self, job: &Job, refresh: Option<&Vec<String>>) -> bool {
-        self.fingerprints == [fingerprint_of(job), hash(&refresh)]
+    pub fn check_is_for(&self, job: &Job, source: &dyn Source) -> Result<()> {
+        if self.fingerprints.job == Fingerprints::of(job, source, None).job {
+            return Ok(());
+        }
+        Err(Error::usage("the plan was made with another source, other keys or variables of the resources, or another release")
+            .with_hint(format!("go back to those, or start again with `freshet shards plan {}`", job.name)))
     }
 }
 
-/// Another release may read the same job otherwise.
-fn fingerprint_of(job: &Job) -> u64 {
-    hash(&(env!("CARGO_PKG_VERSION"), job.digest))
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Fingerprints {
+    job: u64,
+    refresh: u64,
 }
 
-fn hash(value: &impl std::fmt::Debug) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(format!("{value:?}").as_bytes())
+impl Fingerprints {
+    /// `refresh` names the resources that the run loads anew.
+    pub fn of(job: &Job, source: &dyn Source, refresh: Option<&Vec<String>>) -> Self {
+        let hash = |value: &dyn std::fmt::Debug| {
+            xxhash_rust::xxh3::xxh3_64(format!("{value:?}").as_bytes())
+        };
+        // Another release may read the same job otherwise.
+        Self {
+            job: hash(&(env!("CARGO_PKG_VERSION"), source.url(), job.digest)),
+            refresh: hash(&refresh),
+        }
+    }
 }

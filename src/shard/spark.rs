@@ -30,5 +30,7 @@ pub fn submit(job: &Job, spark: &SparkConfig, progress: &Progress) -> Result<()>
         catalog: None,
         project: spark.project.clone(),
     };
-    run_program(&config, &job.secrets, progress).at("Spark")
+    run_program(&config, &job.secrets, progress).at("Spark").map_err(|error| {
+        error.with_hint("`spark.submit` lists the program and each of its options apart")
+    })
 }

@@ -1,10 +1,11 @@
 //! A worker: it needs the job, the source and the destination's store, and keeps no state.
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::time::Duration;
 
 use super::board::{Board, name};
-use super::{Order, Outcome, Read, fingerprint_of};
+use super::{Order, Outcome, Read};
 use crate::destination::{self, Destination, last_in_row};
 use crate::error::{At, Error, Kind, Result};
 use crate::faults::failpoint;
@@ -22,22 +23,24 @@ struct Worker<'a> {
     tuning: Tuning,
 }
 
-/// Reads those of `shards` that the job's newest plan has and that are not read yet. Gives how many.
-pub fn work(job: &Job, shards: impl Iterator<Item = usize>, tuning: Tuning) -> Result<usize> {
+/// Reads a shard of the job's newest plan, and with `every` more after it, unless they are read. Gives how many.
+pub fn work(job: &Job, first: usize, every: Option<NonZeroUsize>, tuning: Tuning) -> Result<usize> {
     let (destination, source) =
         (destination::open(&job.destination)?, source::open(job, &std::env::temp_dir()));
     let (destination, source) = (destination.as_ref(), source.as_ref());
     let board = &Board::newest(destination, &job.name)?;
-    if board.plan.fingerprints[0] != fingerprint_of(job) {
-        return Err(Error::usage(
-            "the plan was made for another version of the job file or of freshet",
-        ));
+    board.plan.check_is_for(job, source)?;
+    if every.is_none() && first >= board.plan.shards {
+        return Err(Error::usage(format!(
+            "the plan has no shard {first}: it has {}, counted from 0",
+            board.plan.shards
+        )));
     }
     let expanded = source.expand(job)?;
     let job = if board.plan.has_dlt_names { &expanded.with_dlt_naming()? } else { &*expanded };
     let worker = Worker { job, source, destination, board, tuning };
-    shards
-        .take_while(|&shard| shard < board.plan.shards)
+    (first..board.plan.shards)
+        .step_by(every.map_or(usize::MAX, usize::from))
         .map(|shard| worker.take(shard).map(usize::from))
         .sum()
 }

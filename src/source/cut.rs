@@ -37,6 +37,8 @@ pub enum Piece {
         column: String,
         from: Option<i128>,
         to: Option<i128>,
+        /// The cursor's greatest value at the plan. A later one would take it past rows that have changed in other shards.
+        ceiling: Option<String>,
     },
     /// The records from one cursor value up to another, within those of the job.
     Window {
@@ -59,10 +61,18 @@ pub fn stretches(low: i128, high: i128, count: usize) -> Vec<(Option<i128>, Opti
 impl Piece {
     pub(super) fn key_ranges(
         (column, low, high): (String, i128, i128),
+        ceiling: Option<String>,
         shards: Option<usize>,
     ) -> Vec<Self> {
         let stretches = stretches(low, high, shards.unwrap_or(USUAL_SHARDS)).into_iter();
-        stretches.map(|(from, to)| Self::Keys { column: column.clone(), from, to }).collect()
+        stretches
+            .map(|(from, to)| Self::Keys {
+                column: column.clone(),
+                from,
+                to,
+                ceiling: ceiling.clone(),
+            })
+            .collect()
     }
 
     /// None unless it is a backfill of an API that is asked for both ends.
@@ -97,11 +107,13 @@ impl Piece {
         Ok(Some(windows))
     }
 
-    /// Makes the resource's cursor let only the records of a window through.
+    /// Makes the resource's cursor let only this piece's records through.
     pub fn narrow(&self, resource: &mut Resource) {
-        let (Self::Window { from, to }, Some(keys)) = (self, &mut resource.incremental) else {
-            return;
-        };
+        let Some(keys) = &mut resource.incremental else { return };
+        if let Self::Keys { ceiling: Some(ceiling), .. } = self {
+            (keys.ceiling, keys.range_end) = (Some(ceiling.clone()), Some(Edge::Closed));
+        }
+        let Self::Window { from, to } = self else { return };
         if from.is_some() {
             (keys.initial_value, keys.range_start) = (from.clone(), Some(Edge::Closed));
         }

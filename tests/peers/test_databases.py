@@ -361,3 +361,30 @@ def test_a_real_sql_server(project):
     for _ in range(2):
         project.run(f'query = "SELECT {", ".join(columns)}"\n{CURSOR}')
     assert [list(row.values()) for row in project.rows()] == [list(columns.values())]
+
+
+@pytest.mark.parametrize("server", ["postgres", "mariadb"])
+def test_shards_leave_what_has_changed_since_their_plan_to_the_next_run(project, server, request):
+    database = request.getfixturevalue(server)
+    database.run(f"CREATE TABLE {database.rows} (id int PRIMARY KEY, seen timestamp)")
+    keys = "incremental.cursor_path = 'seen'"
+    project.run(keys)
+
+    def add(time, *ids):
+        values = ", ".join(f"({id}, '2026-01-01 {time}')" for id in ids)
+        database.run(f"INSERT INTO {database.rows} VALUES {values}")
+
+    def shards(line):
+        command = [os.environ["FRESHET"], "-C", project.root, "shards", *line.split()]
+        return subprocess.check_output(command, text=True)
+
+    add("09:00:00", 1, 50, 100)
+    assert "3 shards" in shards("plan job --shards 3")
+    shards("work job 0")
+    add("10:00:00", 2)
+    add("11:00:00", 99)
+    shards("work job 1 --every 1")
+    shards("commit job")
+    assert project.ids() == [1, 50, 100]
+    project.run(keys)
+    assert project.ids() == [1, 2, 50, 99, 100]

@@ -48,7 +48,7 @@ fn a_run_that_the_daemon_submits_to_spark_is_one_run_and_one_trace() {
     let own =
         Vec::from_iter(spans.iter().filter(|span| span.trace_id == *trace).map(|span| &*span.name));
     assert!(
-        own.ends_with(&["workers", "extract rows", "seal", "commit rows", "run job"]),
+        own.ends_with(&["workers", "fetch rows", "extract rows", "seal", "commit rows", "run job"]),
         "{own:?}"
     );
     assert_eq!(project.ids("rows"), Vec::from_iter(0..30));

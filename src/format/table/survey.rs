@@ -117,6 +117,7 @@ impl Surveys {
     pub fn of_all_files(&self, study: &Study) -> &Habits {
         self.of_all_files.get_or_init(|| {
             let mut habits = study.remembered.clone();
+            habits.absorb(&study.elsewhere);
             let is_table =
                 |file: &Input| matches!(file.format, Format::Csv | Format::Tsv | Format::Excel);
             for survey in study

@@ -15,6 +15,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use arrow::util::display::array_value_to_string;
+
 use super::columns::check_names;
 use super::{Cut, Fetched, Piece, Plan, PlanOptions, Source, Stored};
 use crate::error::{At, Error, Kind, Result};
@@ -23,7 +25,7 @@ use crate::job::{DatabaseConfig, Engine, Incremental, Job, Resource};
 use crate::lineage::Dataset;
 use crate::normalize::Lookback;
 use crate::progress::Progress;
-use crate::schema::ColumnType;
+use crate::schema::{ColumnType, Point};
 use crate::words::count;
 use batcher::Batcher;
 use catalog::Catalog;
@@ -144,11 +146,7 @@ impl Database {
         fields.retain(|field| resource.takes_column(&field.name));
         let mut select = Select { engine, from, fields, condition: None, params: Vec::new() };
         if let Some(keys) = &resource.incremental
-            && let Some(cursor) = select
-                .fields
-                .iter()
-                .find(|field| resource.column_of(&field.name) == keys.cursor_path)
-                .cloned()
+            && let Some(cursor) = select.field_for(&keys.cursor_path, resource).cloned()
             && let Some(own) = &cursor.data_type
             && let Some(limits) = stored.limits_as(own, keys, resource)?
         {
@@ -159,7 +157,7 @@ impl Database {
 
     fn fetch(&self, resource: &Resource, stored: Stored, pieces: &[Piece]) -> Result<Fetched> {
         let (mut select, notes) = self.select(resource, stored)?;
-        if let [Piece::Keys { column, from, to }] = pieces {
+        if let [Piece::Keys { column, from, to, .. }] = pieces {
             select.narrow(column, from.map(|key| key.to_string()), to.map(|key| key.to_string()));
         }
         let looks_back = resource.incremental.as_ref().is_some_and(Incremental::looks_back);
@@ -183,6 +181,32 @@ impl Database {
         fetched.notes.extend(notes.into_iter().chain(stored.note_on_repeats(resource)));
         fetched.lookback = lookback;
         Ok(fetched)
+    }
+
+    /// None unless the column has integers, dates or times.
+    fn greatest(&self, table: &Table, field: &Field) -> Result<Option<String>> {
+        use ColumnType::{Bigint, Date, Int, Timestamp};
+        let Some(data_type @ (Bigint | Int | Date | Timestamp)) = &field.data_type else {
+            return Ok(None);
+        };
+        let engine = self.pool.config.engine;
+        let query = format!(
+            "SELECT max({0}) AS {0} FROM {1}",
+            engine.quote(&field.name),
+            engine.qualify(table)
+        );
+        let select = Select {
+            engine,
+            from: From::Query(query),
+            fields: vec![field.clone()],
+            condition: None,
+            params: Vec::new(),
+        };
+        let batches = self.pool.read(&select.into(), false)?.collect::<Result<Vec<_>>>()?;
+        // A value that the driver could not convert is in a column after the first.
+        let mut columns = batches.iter().flat_map(|batch| batch.columns());
+        let Some(column) = columns.find(|column| column.is_valid(0)) else { return Ok(None) };
+        Ok(Point::parse(&array_value_to_string(column, 0)?, data_type).map(|point| point.to_text()))
     }
 
     /// As OpenLineage names tables.
@@ -302,17 +326,26 @@ impl Source for Database {
         options: &PlanOptions,
         shards: Option<usize>,
     ) -> Result<Option<Cut>> {
-        // Each shard has its own snapshot, which only a window makes up for.
-        let may_split = resource.incremental.as_ref().is_none_or(Incremental::looks_back);
         let cut = || {
             let (fetched, (select, _)) = (
                 self.fetch(resource, options.stored, &[])?,
                 self.select(resource, options.stored)?,
             );
             let From::Table(table) = &select.from else { return Ok(None) };
-            let extent =
-                self.pool.ask(|catalog| catalog.key_extent(table, &select))?.filter(|_| may_split);
-            Ok(extent.map(|extent| Cut::of_stream(fetched, Piece::key_ranges(extent, shards))))
+            let Some(extent) = self.pool.ask(|catalog| catalog.key_extent(table, &select))? else {
+                return Ok(None);
+            };
+            let moving = resource.incremental.as_ref().filter(|keys| keys.end_value.is_none());
+            let ceiling = match moving.map(|keys| select.field_for(&keys.cursor_path, resource)) {
+                None => None,
+                Some(cursor) => {
+                    match cursor.map_or(Ok(None), |cursor| self.greatest(table, cursor))? {
+                        None => return Ok(None),
+                        ceiling => ceiling,
+                    }
+                }
+            };
+            Ok(Some(Cut::of_stream(fetched, Piece::key_ranges(extent, ceiling, shards))))
         };
         self.pool.until_stopped(options.progress, cut).at(&resource.table)
     }

@@ -3,7 +3,7 @@
 use chrono::DateTime;
 
 use super::Field;
-use crate::job::{Engine, OnMissing};
+use crate::job::{Engine, OnMissing, Resource};
 use crate::package::Limits;
 use crate::schema::time::MICROS_PER_DAY;
 use crate::schema::{ColumnType, Point};
@@ -99,6 +99,10 @@ impl Select {
             format!(" WHERE {}", conditions.join(" AND "))
         };
         format!("SELECT {columns} FROM {from}{filter}")
+    }
+
+    pub fn field_for(&self, column: &str, resource: &Resource) -> Option<&Field> {
+        self.fields.iter().find(|field| resource.column_of(&field.name) == column)
     }
 
     pub fn narrow(&mut self, key: &str, from: Option<String>, to: Option<String>) {
