@@ -133,7 +133,7 @@ def transforms(args: argparse.Namespace) -> None:
         for tool, own in zip(tools, times, strict=True):
             with project(data, DELTA, f"glob = '*'\n{SHAPING}", args.cache):
                 own.append(timed(*tool)[0])
-                check = "SELECT count(*), max(invoice), max(net) FROM 'lake/bench/rows/*.parquet'"
+                check = "SELECT count(*), max(invoice), max(net) FROM 'lake/bench/**/*.parquet'"
                 answers.add(duckdb.connect().sql(check).fetchall()[0])
     if len(answers) > 1:
         sys.exit(f"the tools disagree: {answers}")

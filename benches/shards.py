@@ -15,6 +15,8 @@ from destinations import DELTA, HERE, main, project, report, timed, verify
 from workloads import WORKLOADS
 
 NESTED = WORKLOADS["nested-json"].resource
+# Shards, and the processes that read them.
+LOCAL, CUTS = (0, 0), [(1, 1), (4, 4), (16, 16), (64, 64), (64, 8), (1000, 8)]
 
 
 def cpu_seconds() -> float:
@@ -22,35 +24,33 @@ def cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def in_shards(freshet: str, count: int) -> tuple[float, int]:
-    """One process for each shard. Gives the time of the commit, and the number of reads."""
+def in_shards(freshet: str, count: int, workers: int) -> float:
+    """Gives the time of the commit."""
     timed(freshet, "shards", "plan", "job", "--shards", str(count))
-    reads = 0
-    while pending := json.loads(timed(freshet, "shards", "pending", "job", "--json")[1]):
-        for shard in pending:
-            timed(freshet, "shards", "work", "job", str(shard), "--threads", "1")
-        reads += len(pending)
-    return timed(freshet, "shards", "commit", "job")[0], reads
+    while json.loads(timed(freshet, "shards", "pending", "job", "--json")[1]):
+        for first in range(workers):
+            timed(freshet, "shards", "work", "job", str(first), f"--every={workers}", "--threads=1")
+    return timed(freshet, "shards", "commit", "job")[0]
 
 
 def cost(args: argparse.Namespace) -> None:
     data = input_for("nested-json", args)
-    results: dict[int, list[tuple[float, float, int]]] = {n: [] for n in (0, 1, 4, 16, 64, 1000)}
+    results: dict[tuple[int, int], list[tuple[float, float]]] = {cut: [] for cut in [LOCAL, *CUTS]}
     for _ in range(args.runs):
-        for count, own in results.items():
+        for cut, own in results.items():
             with project(data, DELTA, NESTED, args.cache):
                 before = cpu_seconds()
                 local = (args.bin, "run", "job")
-                commit, reads = in_shards(args.bin, count) if count else (timed(*local)[0], 0)
-                own.append((cpu_seconds() - before, commit, reads))
+                commit = timed(*local)[0] if cut == LOCAL else in_shards(args.bin, *cut)
+                own.append((cpu_seconds() - before, commit))
                 if len(own) == 1:
                     verify(data, "read_parquet('lake/bench/{}/*.parquet', union_by_name = true)")
-    local_cpu = statistics.median(cpu for cpu, _, _ in results.pop(0))
+    local_cpu = statistics.median(cpu for cpu, _ in results.pop(LOCAL))
     print(f"a local run  {local_cpu:6.2f} s of CPU")
-    for count, own in results.items():
-        cpu, commit, read = map(statistics.median, zip(*own, strict=True))
-        line = f"{count:4} shards  {cpu:6.2f} s of CPU  {cpu / local_cpu:.2f}x"
-        print(f"{line}  {read:.0f} reads  commit {commit:.3f} s", flush=True)
+    for (count, workers), own in results.items():
+        cpu, commit = map(statistics.median, zip(*own, strict=True))
+        line = f"{count:4} shards in {workers:2} processes  {cpu:6.2f} s of CPU  {cpu / local_cpu:.2f}x"
+        print(f"{line}  commit {commit:.3f} s", flush=True)
 
 
 def spark(args: argparse.Namespace) -> None:

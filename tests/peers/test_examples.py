@@ -1,18 +1,24 @@
 """The example jobs run as they are."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import servers
 from deltalake import DeltaTable
+from jsonschema import Draft7Validator
+
+ROOT = Path(__file__).parents[2]
 
 
 def test_each_example_loads_its_rows(tmp_path):
     jobs, port = tmp_path / "jobs", servers.free_port()
-    shutil.copytree(Path(__file__).parents[2] / "jobs", jobs)
+    shutil.copytree(ROOT / "jobs", jobs)
     (jobs / "api.toml").write_text((jobs / "api.toml").read_text().replace("8321", str(port)))
     serve = f"{sys.executable} -m http.server {port} --bind 127.0.0.1 --directory {jobs}/sample/api"
     with servers.serving(serve.split(), port, {}):
@@ -27,3 +33,27 @@ def test_each_example_loads_its_rows(tmp_path):
     assert [count(table) for table in [*tables, "plant/readings"]] == [2, 2, 2, 2, 10]
     assert count("silver/orders") == count("shop/orders")
     assert (tmp_path / "lake/export/totals.csv").read_text().startswith("orders,total\n3,")
+
+
+def test_the_schema_that_init_points_editors_to_takes_every_job_in_the_docs(tmp_path):
+    subprocess.run([os.environ["FRESHET"], "init", tmp_path], check=True)
+    directive, path = (tmp_path / "jobs/shop.toml").read_text().split()[:2]
+    assert directive == "#:schema"
+    schema = json.loads((tmp_path / "jobs" / path).read_text())
+    Draft7Validator.check_schema(schema)
+    texts = [job.read_text() for job in ROOT.glob("jobs/*.toml")]
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        texts += re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)
+    jobs = [job for job in map(tomllib.loads, texts) if {"source", "resources"} & job.keys()]
+    assert len(jobs) > 15
+    validator, rest = Draft7Validator(schema), {"source": "shared", "destination": "shared"}
+    for job in jobs:
+        validator.validate(rest | job)
+    assert not validator.is_valid(rest | {"resources": {"rows": {"primary_keys": "id"}}})
+    assert not validator.is_valid(rest | {"source": {"type": "delta", "url": "a", "command": []}})
+
+
+def test_bash_completes_commands_and_options():
+    script = 'source <("$FRESHET" completions bash); COMP_WORDS=(freshet run --dr); COMP_CWORD=2'
+    script += '; _freshet freshet --dr run; echo "${COMPREPLY[@]}"'
+    assert subprocess.check_output(["bash", "-c", script], text=True) == "--dry-run\n"
