@@ -6,7 +6,7 @@
 use freshet::error::Kind;
 use freshet::format::Input;
 use freshet::job::{Format, Resource, ResourceKeys};
-use freshet::normalize::{Lookback, Task, Tuning, normalize};
+use freshet::normalize::{Task, Tuning, normalize};
 use freshet::package::{FORMAT_VERSION, Package, Purpose};
 use freshet::schema::Column;
 
@@ -32,31 +32,12 @@ fn tables(input: &Input, chunk_bytes: usize) -> Option<Vec<(String, Vec<Column>,
     let keys = ResourceKeys { glob: Some("*".to_owned()), line_column, ..Default::default() };
     let (job, load_id, created_at, source, resources) = Default::default();
     let (format_version, purpose) = (FORMAT_VERSION, Purpose::Load);
-    let normalized = normalize(&Task {
-        resource: &Resource::new("rows", keys).unwrap(),
-        inputs: std::slice::from_ref(input),
-        stored: &[],
-        other_roots: &[],
-        package: &Package {
-            format_version,
-            job,
-            number: 1,
-            load_id,
-            created_at,
-            purpose,
-            source,
-            resources,
-        },
-        cursor: None,
-        lookback: Lookback::NONE,
-        habits: None,
-        folder: None,
-        unpacking: None,
-        shard: None,
-        is_normalized: false,
-        tuning: Tuning { threads: 1, chunk_bytes, bytes_per_thread: 1, spill_bytes: 0 },
-        progress: &Default::default(),
-    });
+    let package =
+        Package { format_version, job, number: 1, load_id, created_at, purpose, source, resources };
+    let (resource, progress) = (Resource::new("rows", keys).unwrap(), Default::default());
+    let tuning = Tuning { threads: 1, chunk_bytes, bytes_per_thread: 1, spill_bytes: 0 };
+    let normalized =
+        normalize(&Task::new(&resource, std::slice::from_ref(input), &package, tuning, &progress));
     let tables =
         normalized.inspect_err(|error| assert_eq!(error.kind, Kind::Input, "{error}")).ok()?.tables;
     Some(tables.into_iter().map(|(table, rows)| (table.name, table.columns, rows)).collect())

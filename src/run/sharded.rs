@@ -121,12 +121,7 @@ impl Run<'_> {
         match outcome {
             Ok(Some(package)) => self.seal_shards(board, &package),
             Ok(None) => self.give_up_plan(board),
-            Err(error)
-                if matches!(
-                    error.kind,
-                    Kind::Input | Kind::Contract | Kind::Usage | Kind::Raced
-                ) =>
-            {
+            Err(error) if shard::spoils_plan(&error) => {
                 self.give_up_plan(board)?;
                 // Only a run that can plan again may try again.
                 let error = if spark.is_none() && error.kind == Kind::Raced {

@@ -16,7 +16,7 @@ pub use board::{Board, PLAN_ANEW, Standing};
 pub use spark::submit;
 pub use work::work;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::format::Habits;
 use crate::job::{Job, WriteRules};
 use crate::normalize::{Lessons, Lookback, Part};
@@ -73,6 +73,11 @@ pub struct Read {
     pub bad_files: Vec<String>,
     /// As JSON lines.
     pub rejects: String,
+}
+
+/// Whether another try at the same plan would meet this error too.
+pub fn spoils_plan(error: &Error) -> bool {
+    matches!(error.kind, Kind::Input | Kind::Contract | Kind::Usage | Kind::Raced)
 }
 
 impl Plan {

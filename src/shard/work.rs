@@ -5,9 +5,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::board::{Board, name};
-use super::{Order, Outcome, Read};
+use super::{Order, Outcome, Read, spoils_plan};
 use crate::destination::{self, Destination, last_in_row};
-use crate::error::{At, Error, Kind, Result};
+use crate::error::{At, Error, Result};
 use crate::faults::failpoint;
 use crate::job::Job;
 use crate::normalize::{Task, Tuning};
@@ -59,12 +59,7 @@ impl Worker<'_> {
             .read(&order, scratch.path())
             .map_err(|error| self.job.secrets.hide_in(error))
         {
-            Err(error)
-                if !matches!(
-                    error.kind,
-                    Kind::Input | Kind::Contract | Kind::Usage | Kind::Raced
-                ) =>
-            {
+            Err(error) if !spoils_plan(&error) => {
                 return Err(error.at(format!("shard {shard}")));
             }
             read => read,

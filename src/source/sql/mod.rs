@@ -336,15 +336,11 @@ impl Source for Database {
                 return Ok(None);
             };
             let moving = resource.incremental.as_ref().filter(|keys| keys.end_value.is_none());
-            let ceiling = match moving.map(|keys| select.field_for(&keys.cursor_path, resource)) {
-                None => None,
-                Some(cursor) => {
-                    match cursor.map_or(Ok(None), |cursor| self.greatest(table, cursor))? {
-                        None => return Ok(None),
-                        ceiling => ceiling,
-                    }
-                }
-            };
+            let cursor = moving.and_then(|keys| select.field_for(&keys.cursor_path, resource));
+            let ceiling = cursor.map_or(Ok(None), |cursor| self.greatest(table, cursor))?;
+            if moving.is_some() && ceiling.is_none() {
+                return Ok(None);
+            }
             Ok(Some(Cut::of_stream(fetched, Piece::key_ranges(extent, ceiling, shards))))
         };
         self.pool.until_stopped(options.progress, cut).at(&resource.table)
