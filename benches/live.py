@@ -1,16 +1,19 @@
 """Puts a workload's input into a real server or table, and gives its URL."""
 
 import csv
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from unittest.mock import patch
 
 import pyarrow.parquet as pq
 import servers
 from api import api
 from deltalake import write_deltalake
+from latency import Delay
 
 SALES = """CREATE TABLE sales (id {key} PRIMARY KEY, customer_id bigint, product_id bigint,
     quantity bigint, price double precision, discount double precision, region text, channel text,
@@ -18,6 +21,12 @@ SALES = """CREATE TABLE sales (id {key} PRIMARY KEY, customer_id bigint, product
 PAGE_RECORDS = 5000
 CHILD_RECORDS = 20
 CHILD_DELAY = 0.02
+STORE_DELAY = 0.03
+DISTANT_LAKE = """url = "${BENCH_LAKE}"
+endpoint = "${AWS_ENDPOINT_URL}"
+credentials.type = "access_key"
+credentials.access_key_id = "${AWS_ACCESS_KEY_ID}"
+credentials.secret_access_key = "${AWS_SECRET_ACCESS_KEY}\""""
 
 
 @contextmanager
@@ -61,6 +70,23 @@ def delta(data: Path) -> Iterator[str]:
     if not table.exists():
         write_deltalake(table, pq.read_table(data / "timed" / "rows.parquet"))
     yield str(table)
+
+
+@contextmanager
+def distant_store(_: Path) -> Iterator[str]:
+    """Holds the tables, and not the input."""
+    with servers.minio() as url:
+        variables = {
+            "BENCH_BUCKET": "s3://tests",
+            "AWS_ENDPOINT_URL": Delay(url, STORE_DELAY).url,
+            "AWS_ACCESS_KEY_ID": servers.ACCOUNT,
+            "AWS_SECRET_ACCESS_KEY": servers.KEY,
+            "AWS_REGION": "us-east-1",
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+        with patch.dict(os.environ, variables):
+            yield ""
 
 
 def in_pages(data: Path, size: int) -> list[bytes]:
