@@ -15,13 +15,12 @@ pub mod json;
 pub mod output;
 pub mod parquet;
 mod reader;
+mod search;
 pub mod sheet;
 mod study;
 pub mod table;
 mod window;
 mod xml;
-
-use wide::u8x16;
 
 pub use batches::{BATCH_ROWS, Batches, Outlet, Role, Stream, in_slices, produce};
 pub use block_hash::BlockHash;
@@ -29,6 +28,7 @@ pub use chunk::{Chunk, Fault, Lines, Records};
 pub use content::{Content, Digest};
 pub use input::{Body, Input};
 pub use reader::Chunks;
+pub use search::find_any;
 pub use study::{Detected, Habits, Study};
 
 use crate::error::{Error, Result, guarded};
@@ -74,21 +74,4 @@ fn as_text(bytes: &[u8]) -> Result<&str, Fault> {
         error: Error::input("the text is not UTF-8")
             .with_hint("save the file as UTF-8, or name its `encoding`, such as windows-1252"),
     })
-}
-
-/// The first place from `at` on that holds one of `needles`, or the end of `text`.
-/// Unlike `memchr` it inlines, which matters when the match is a few bytes away.
-#[inline(always)]
-pub fn find_any<const N: usize>(text: &[u8], mut at: usize, needles: [u8; N]) -> usize {
-    while let Some(block) = text.get(at..).and_then(<[u8]>::first_chunk::<16>) {
-        let block = u8x16::from_array(*block);
-        let hits = needles
-            .iter()
-            .fold(u8x16::ZERO, |hits, &needle| hits | block.simd_eq(u8x16::splat(needle)));
-        match hits.to_bitmask() {
-            0 => at += 16,
-            hits => return at + hits.trailing_zeros() as usize,
-        }
-    }
-    (at..text.len()).find(|&at| needles.contains(&text[at])).unwrap_or(text.len())
 }

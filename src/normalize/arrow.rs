@@ -7,12 +7,12 @@ use arrow::datatypes::{DataType, Schema};
 
 use super::arrow_values::{Values, inner_fields};
 use super::place::RENAME_ONE;
-use super::rows::{Links, Rows, Slot, TableRows};
-use super::rules::Demand;
+use super::rows::{Rows, Slot};
+use super::rules::{Demand, all_name_partitions};
 use crate::error::{At, Error, Result};
 use crate::format::parquet::RowGroup;
 use crate::format::{Fault, Role};
-use crate::package::{can_copy, to_json};
+use crate::package::{Bounds, Cells, can_copy, to_json};
 use crate::schema::{ColumnId, ColumnType, TableId};
 
 /// Smaller row groups are gathered into larger ones, which readers prefer.
@@ -134,13 +134,19 @@ impl ArrowWalker {
             ids.iter().position(|&own| own == Some(id)).filter(|&index| fits(index, id))
         };
         let mut sources: Vec<_> = rows.family.tables()[table].columns.iter().map(source).collect();
-        let is_plain =
-            self.is_plain(rows, table, |field| chunks[field].statistics()?.null_count_opt());
+        let statistics = |field: usize| chunks[field].statistics();
+        let is_plain = self.is_plain(
+            rows,
+            table,
+            |field| statistics(field)?.null_count_opt(),
+            |field| Bounds::of_statistics(statistics(field), group.rows() as u64),
+        );
         let typed = self.fields.iter().filter(|field| field.data_type.is_some()).count();
         if !is_plain || typed == 0 || sources.iter().flatten().count() != typed {
             return Ok(None);
         }
         rows.fill_folders(table, group.rows(), |name| self.has(name))?;
+        rows.fill_stamps(table, 0..group.rows());
         sources.resize(rows.family.tables()[table].columns.len(), None);
         Ok(Some((table, sources)))
     }
@@ -174,8 +180,14 @@ impl ArrowWalker {
                     && !ids[..index].contains(&Some(id))
             }
         };
+        let nulls_in = |field| Some(batch.column(field).null_count() as u64);
+        let bounds_of = |field: usize| {
+            let mut cells = Cells::new(self.fields[field].data_type.clone()?);
+            cells.fill(batch.column(field)).ok().map(|()| cells.bounds())
+        };
+        let bounds_of = |field| bounds_of(field).unwrap_or(Bounds::Unknown);
         if !self.fields.iter().enumerate().all(fits)
-            || !self.is_plain(rows, table, |field| Some(batch.column(field).null_count() as u64))
+            || !self.is_plain(rows, table, nulls_in, bounds_of)
         {
             return Ok(false);
         }
@@ -183,16 +195,18 @@ impl ArrowWalker {
             id.map(|id| rows.cells[id].fill(array)).transpose()?;
         }
         rows.fill_folders(table, batch.num_rows(), |name| self.has(name))?;
+        rows.fill_stamps(table, 0..batch.num_rows());
         rows.tables[table].count = batch.num_rows();
         Ok(true)
     }
 
-    /// Whether rows get no value of their own from us, and meet the job's demands as they are.
+    /// Whether the rows can be taken as whole columns, and meet the job's demands as they are.
     fn is_plain(
         &self,
         rows: &Rows,
         table: TableId,
         nulls_in: impl Fn(usize) -> Option<u64>,
+        bounds_of: impl Fn(usize) -> Bounds,
     ) -> bool {
         let field_of = |slot: &Slot| {
             self.fields
@@ -215,15 +229,14 @@ impl ArrowWalker {
                     matches!(data_type, None | Some(ColumnType::Bool | ColumnType::Timestamp))
                 }
                 Demand::Order => true,
-                Demand::Partition => false,
+                Demand::Partition => field.zip(data_type).is_some_and(|(field, data_type)| {
+                    all_name_partitions(&bounds_of(field), data_type)
+                }),
             }
         };
-        let TableRows { links, demands, .. } = &rows.tables[table];
-        *links == Links::default()
+        rows.takes_columns(table)
             && rows.whereabouts.folders.iter().all(can_fill)
-            && rows.gate.is_none()
-            && rows.context.task.resource.transform.is_none()
-            && demands.iter().all(is_met)
+            && rows.tables[table].demands.iter().all(is_met)
     }
 
     fn read(&mut self, rows: &mut Rows, batch: &RecordBatch) -> Result<Vec<Values>> {

@@ -43,9 +43,9 @@ pub struct Peak {
     pub recent: Recent,
 }
 
-/// Of a row: as a tie at the cursor's value, and as a row of its window if it has one.
-struct Digests {
-    tie: u64,
+/// Of a row: as a tie at the cursor's value, which few are, and as a row of its window if it has one.
+struct Digests<F> {
+    tie: F,
     recent: Option<u64>,
 }
 
@@ -87,7 +87,7 @@ impl<'a> Gate<'a> {
     fn admits(
         &mut self,
         found: Found,
-        Digests { tie, recent }: Digests,
+        Digests { tie, recent }: Digests<impl Fn() -> u64>,
         is_known: impl FnOnce() -> bool,
     ) -> Result<bool> {
         let window = self.stored.and_then(|cursor| cursor.window_for(self.keys));
@@ -143,7 +143,7 @@ impl<'a> Gate<'a> {
             }
             _ if window.is_some() => !is_known(),
             (Some(Equal), _) if let Some(cursor) = resumed => {
-                cursor.ties.as_ref().is_some_and(|ties| ties.binary_search(&tie).is_err())
+                cursor.ties.as_ref().is_some_and(|ties| ties.binary_search(&tie()).is_err())
                     && !is_known()
             }
             _ => true,
@@ -159,23 +159,27 @@ impl<'a> Gate<'a> {
                 .with_hint("set a `primary_key`; or move the file away if dlt has loaded it, and touch it if not"));
         }
         if is_admitted {
-            self.peak
-                .add(point, data_type, self.keys.tracks_ties().then_some(tie).as_slice())
-                .ok_or_else(misfit)?;
+            let ties = self.keys.tracks_ties().then_some(tie).into_iter().map(|tie| tie());
+            self.peak.add(point, data_type, ties).ok_or_else(misfit)?;
         }
         Ok(is_admitted)
     }
 }
 
 impl Peak {
-    fn add(&mut self, point: Point, data_type: &ColumnType, ties: &[u64]) -> Option<Ordering> {
+    fn add(
+        &mut self,
+        point: Point,
+        data_type: &ColumnType,
+        ties: impl IntoIterator<Item = u64>,
+    ) -> Option<Ordering> {
         let order = self.point.as_ref().map_or(Some(Greater), |peak| point.compare(peak))?;
         if order == Greater {
             (self.point, self.data_type) = (Some(point.into_owned()), Some(data_type.clone()));
             self.ties.clear();
         }
         if order != Less {
-            self.ties.extend_from_slice(ties);
+            self.ties.extend(ties);
         }
         Some(order)
     }
@@ -184,7 +188,7 @@ impl Peak {
         self.scopes.absorb(other.scopes);
         self.recent.absorb(other.recent);
         if let (Some(point), Some(data_type)) = (other.point, other.data_type) {
-            self.add(point, &data_type, &other.ties)
+            self.add(point, &data_type, other.ties)
                 .ok_or_else(|| Error::input("the cursor has values of two types"))?;
         }
         Ok(())
@@ -274,7 +278,7 @@ fn window_key(keys: &Incremental, write: &WriteRules) -> Vec<String> {
 
 impl<'a> Rows<'a> {
     /// Whether the cursor lets a finished root row through.
-    pub(super) fn admits(&mut self, gate: &mut Gate, row: &Row, digest: u64) -> Result<bool> {
+    pub(super) fn admits(&mut self, gate: &mut Gate, row: &Row) -> Result<bool> {
         let found = match self.find(row.table, &mut gate.slot) {
             true => self.cursor_in(gate.slot.id, row.index, ""),
             false => self.cursor_below(row.table, row.index, &gate.slot.name),
@@ -298,7 +302,8 @@ impl<'a> Rows<'a> {
         } else {
             found
         };
-        let is_admitted = gate.admits(found, Digests { tie: digest, recent }, is_known);
+        let is_admitted =
+            gate.admits(found, Digests { tie: || self.digest(row), recent }, is_known);
         gate.known_by = known_by;
         let is_admitted = is_admitted?;
         gate.peak.scopes.add(self, row, is_admitted);

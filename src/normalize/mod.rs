@@ -8,6 +8,7 @@
 mod arrow;
 mod arrow_plain;
 mod arrow_values;
+mod csv_columns;
 mod cursor;
 mod ids;
 mod json;

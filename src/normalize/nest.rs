@@ -5,12 +5,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ListArray, StructArray, UInt32Array};
+use arrow::array::{ArrayRef, ListArray, StructArray, UInt64Array};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::Field;
 
 use super::rows::{Row, Rows, Slot};
 use crate::error::Result;
+use crate::package::take_each;
 use crate::schema::{Column, ColumnId, Inference, Mark, Shape, Stored, TableId};
 
 /// A struct or array that is being filled.
@@ -132,8 +133,8 @@ impl Rows<'_> {
         let spans =
             self.cells[id].renumber().into_iter().map(|word| (word as u32, (word >> 32) as u32));
         let spans: Vec<_> = spans.map(|(first, count)| first..first + count).collect();
-        let used = UInt32Array::from_iter_values(spans.iter().cloned().flatten());
-        let mut parts = arrow::compute::take_arrays(&parts, &used, None)?;
+        let used = UInt64Array::from_iter_values(spans.iter().cloned().flatten().map(u64::from));
+        let mut parts = take_each(&parts, used)?;
         self.cells[id].nested = Some(match family.tables()[table].shape {
             Some(Shape::List) => {
                 let offsets = OffsetBuffer::from_lengths(spans.iter().map(ExactSizeIterator::len));

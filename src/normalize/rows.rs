@@ -1,6 +1,7 @@
 //! The rows that one chunk makes in each table. Every format builds them through [`Rows`].
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
@@ -70,7 +71,7 @@ pub struct Row {
 pub(super) type Undo = (Mark, Vec<usize>, usize);
 
 /// The bookkeeping columns that a table's rows are given.
-#[derive(Default, PartialEq)]
+#[derive(Default)]
 pub(super) struct Links {
     /// The row id and the load id.
     pub root: Option<[ColumnId; 2]>,
@@ -119,7 +120,10 @@ pub struct Rows<'a> {
     pub(super) unwanted_since: Option<Mark>,
     pub(super) is_strict: bool,
     has_digests: bool,
+    discards_rows: bool,
     root: Slot,
+    /// The time of the run, for stamps.
+    now: Stored<'static>,
     root_id: RowId,
     ids: RowIds,
 }
@@ -153,7 +157,9 @@ impl<'a> Rows<'a> {
             unwanted_since: None,
             is_strict: false,
             has_digests: resource.incremental.as_ref().is_some_and(Incremental::tracks_ties),
+            discards_rows: resource.contract.discards_rows(),
             root: Slot::new(resource.table.clone()),
+            now: Stored::Word(context.task.package.created_at.timestamp_micros() as u64),
             root_id,
             ids,
         }
@@ -215,17 +221,58 @@ impl<'a> Rows<'a> {
         if let Some([id, load_id]) = *root {
             row.id = self.ids.next();
             self.root_id = row.id;
-            self.cells[id].push(row.index, Stored::Bytes(&row.id));
+            self.cells[id].push(row.index, Stored::Bytes(&self.ids.spell(row.id)));
             self.cells[load_id].push(row.index, Stored::Bytes(task.package.load_id.as_bytes()));
         }
         for &stamp in stamps {
-            self.cells[stamp]
-                .push(row.index, Stored::Word(task.package.created_at.timestamp_micros() as u64));
+            self.cells[stamp].push(row.index, self.now);
         }
         if let Some(place) = *place {
             self.put_place(&row, place, at);
         }
         Ok(Some(row))
+    }
+
+    /// For root rows that were taken as whole columns.
+    pub(super) fn fill_stamps(&mut self, table: TableId, rows: Range<usize>) {
+        for &stamp in &self.tables[table].links.stamps {
+            rows.clone().for_each(|row| self.cells[stamp].push(row, self.now));
+        }
+    }
+
+    /// Whether no row of the root table gets a value of its own from us, or may be left out.
+    pub(super) fn takes_columns(&self, table: TableId) -> bool {
+        matches!(self.tables[table].links, Links { root: None, place: None, .. })
+            && self.gate.is_none()
+            && self.context.task.resource.transform.is_none()
+            && !self.context.is_preview
+    }
+
+    /// The root table, if it is there and takes whole columns.
+    pub(super) fn plain_root(&self) -> Option<TableId> {
+        let table = (self.root.epoch == self.epoch).then_some(self.root.id)?;
+        (self.takes_columns(table) && self.whereabouts.folders.is_empty()).then_some(table)
+    }
+
+    /// Closes root rows that were taken as whole columns, unless one needs a look of its own.
+    pub(super) fn close_all(&mut self, table: TableId, rows: Range<usize>) -> bool {
+        let is_met = |(slot, demand): &(Slot, Demand)| {
+            matches!(demand, Demand::Key | Demand::NotNull | Demand::Order)
+                && slot.epoch == self.epoch
+                && self.cells[slot.id].fills(&rows)
+        };
+        let are_met = self.tables[table].demands.iter().all(is_met);
+        if are_met {
+            self.tables[table].count = rows.end;
+            self.fill_stamps(table, rows);
+        }
+        are_met
+    }
+
+    /// Forgets the values of a table from the row `count` on.
+    pub(super) fn cut_back(&mut self, table: TableId, count: usize) {
+        let columns = &self.family.tables()[table].columns;
+        columns.iter().for_each(|&column| self.cells[column].truncate(count));
     }
 
     #[inline(always)]
@@ -248,12 +295,12 @@ impl<'a> Rows<'a> {
         let row = Row { id: self.ids.next(), ..self.open(table.id, position, undo) };
         let Links { child, root_id, .. } = self.tables[row.table].links;
         if let Some([id, parent_id, list_index]) = child {
-            self.cells[id].push(row.index, Stored::Bytes(&row.id));
-            self.cells[parent_id].push(row.index, Stored::Bytes(&parent.id));
+            self.cells[id].push(row.index, Stored::Bytes(&self.ids.spell(row.id)));
+            self.cells[parent_id].push(row.index, Stored::Bytes(&self.ids.spell(parent.id)));
             self.cells[list_index].push(row.index, Stored::Word(position as u64));
         }
         if let Some(root_id) = root_id {
-            self.cells[root_id].push(row.index, Stored::Bytes(&self.root_id));
+            self.cells[root_id].push(row.index, Stored::Bytes(&self.ids.spell(self.root_id)));
         }
         Ok(Some(row))
     }
@@ -293,6 +340,13 @@ impl<'a> Rows<'a> {
         false
     }
 
+    /// The same for a column whose type was given, such as a decimal, which is never inferred.
+    pub fn put_as_given(&mut self, row: &Row, column: &Slot, value: Value) -> bool {
+        let cells = &mut self.cells[column.id];
+        let stored = value.fit(&cells.data_type, &mut self.scratch);
+        stored.filter(|_| row.index >= cells.free_row).map(|it| cells.push(row.index, it)).is_some()
+    }
+
     /// If the column has been found already.
     #[inline(always)]
     pub fn type_of(&self, column: &Slot) -> Option<&ColumnType> {
@@ -316,12 +370,12 @@ impl<'a> Rows<'a> {
     }
 
     fn passes_gate(&mut self, row: &Row) -> Result<bool> {
-        let digest = if self.has_digests { self.digest(row) } else { 0 };
-        self.digest_below = row.digest_beside.wrapping_add(digest);
         let Some(mut gate) = self.gate.take_if(|_| row.table == self.root.id) else {
+            self.digest_below = row.digest_beside.wrapping_add(self.digest(row));
             return Ok(true);
         };
-        let is_admitted = self.admits(&mut gate, row, digest);
+        let is_admitted = self.admits(&mut gate, row);
+        self.digest_below = row.digest_beside;
         self.gate = Some(gate);
         match (is_admitted, self.breach.take()) {
             (Ok(true) | Err(_), Some(breach)) => Err(breach),
@@ -334,7 +388,10 @@ impl<'a> Rows<'a> {
 
     /// The same for the same values, whatever their order and whichever columns the table has.
     /// Seals keep these, so the function is part of their format.
-    fn digest(&self, row: &Row) -> u64 {
+    pub(super) fn digest(&self, row: &Row) -> u64 {
+        if !self.has_digests {
+            return 0;
+        }
         let sum = self.digest_below.wrapping_add(self.digest_of_cells(row));
         hash(
             &(u128::from(sum) << 64 | row.position as u128).to_le_bytes(),
@@ -372,10 +429,11 @@ impl<'a> Rows<'a> {
 
     #[inline(always)]
     fn undo_point(&self, is_needed: bool) -> Option<Box<Undo>> {
-        (is_needed || self.context.task.resource.contract.discards_rows()).then(|| {
-            let counts = self.tables.iter().map(|table| table.count).collect();
-            Box::new((self.family.mark(), counts, self.rejects.len()))
-        })
+        if !(is_needed || self.discards_rows) {
+            return None;
+        }
+        let counts = self.tables.iter().map(|table| table.count).collect();
+        Some(Box::new((self.family.mark(), counts, self.rejects.len())))
     }
 
     fn discard_row(&mut self, table: &str) -> Option<Row> {
@@ -402,10 +460,7 @@ impl<'a> Rows<'a> {
             (0..self.tables.len()).zip(counts.into_iter().chain(std::iter::repeat(0)))
         {
             if std::mem::replace(&mut self.tables[id].count, count) != count || id == row.table {
-                self.family.tables()[id]
-                    .columns
-                    .iter()
-                    .for_each(|&column| self.cells[column].truncate(count));
+                self.cut_back(id, count);
             }
         }
         self.digest_below = row.digest_beside;

@@ -2,6 +2,7 @@
 
 use super::rows::{Row, Rows, Slot};
 use crate::error::{Error, Result};
+use crate::package::Bounds;
 use crate::schema::time::{MICROS_PER_SECOND, SECONDS};
 use crate::schema::{ColumnType, Point, Stored, TableId, Value};
 
@@ -133,6 +134,18 @@ fn names_partition(value: Stored, data_type: &ColumnType) -> bool {
         Some(Point::Date(days)) => SECONDS.contains(&(i64::from(days) * 86_400)),
         Some(Point::Time(micros)) => SECONDS.contains(&micros.div_euclid(MICROS_PER_SECOND)),
         other => other.is_some() || !matches!(data_type, ColumnType::Float | ColumnType::Double),
+    }
+}
+
+/// Whether that holds for every value within the bounds.
+pub fn all_name_partitions(bounds: &Bounds, data_type: &ColumnType) -> bool {
+    let names = |value| names_partition(value, data_type);
+    match *bounds {
+        Bounds::Ints(min, max) => {
+            [min, max].map(|end| Stored::Word(end as u64)).into_iter().all(names)
+        }
+        Bounds::Bytes(ref min, _) => *data_type == ColumnType::Text && !min.is_empty(),
+        _ => false,
     }
 }
 

@@ -1,13 +1,17 @@
 //! The cells of CSV rows and of sheets, into the columns of the root table.
 
+use super::csv_columns::take_block;
 use super::rows::{Row, Rows, Slot};
 use crate::error::{Error, Result};
-use crate::format::csv::{Layout, Splitter, first_row};
+use crate::format::csv::{Grid, Layout, Splitter, first_row};
 use crate::format::sheet::{Block, Cell};
 use crate::format::table::{Expected, Header, Sort, Source, Speller, Spelling, may_be_grouped};
 use crate::format::{Fault, Input};
 use crate::schema::number::Number;
 use crate::schema::{ColumnType, Value};
+
+/// The most rows that are taken one by one before a block is tried again.
+const LONGEST_PAUSE: usize = 4096;
 
 #[derive(Default)]
 pub struct TableWalker {
@@ -16,10 +20,11 @@ pub struct TableWalker {
     names: Vec<String>,
     /// None for a column that the job leaves out.
     columns: Vec<Option<Column>>,
+    grid: Grid,
 }
 
-struct Column {
-    slot: Slot,
+pub struct Column {
+    pub slot: Slot,
     is_hinted: bool,
     speller: Speller,
 }
@@ -51,7 +56,18 @@ impl TableWalker {
             (Splitter::new(text, layout.dialect), &mut self.columns[..layout.header.names.len()]);
         let nulls = &source.study.resource.reading.null_values[..];
         let takes_numbers = nulls.is_empty() && splitter.can_take_numbers();
+        // A first row finds the columns. Each block that fails lengthens the pause.
+        let (mut pause, mut waiting) = (1, 1);
         while layout.has_row(&mut splitter) {
+            if waiting == 0 {
+                if take_block(rows, (&mut splitter, layout), columns, &mut self.grid) {
+                    pause = 1;
+                    continue;
+                }
+                pause = LONGEST_PAUSE.min(16 * pause);
+                waiting = pause;
+            }
+            waiting -= 1;
             let at = splitter.at;
             csv_row::<QUOTED>(rows, &mut splitter, columns, (takes_numbers, nulls), &source)
                 .map_err(|error| Fault { at, error })?;
@@ -211,13 +227,41 @@ impl Column {
         row: &Row,
         splitter: &mut Splitter,
     ) -> bool {
-        splitter.take_number::<QUOTED>(self.speller.bare_mark(), |number, digits| match number {
+        let put = |number, digits: &[u8]| self.put_number(rows, row, number, digits);
+        splitter.take_number::<QUOTED>(self.mark(), put)
+    }
+
+    #[inline(always)]
+    pub fn mark(&self) -> u8 {
+        self.speller.bare_mark()
+    }
+
+    #[inline(always)]
+    pub fn put_number(&self, rows: &mut Rows, row: &Row, number: Number, digits: &[u8]) -> bool {
+        match number {
             Number::Int(int) => rows.put_plainly(row, &self.slot, Value::Int(int)),
             Number::Double(double) => {
                 self.is_plain(digits)
                     && rows.put_plainly(row, &self.slot, Value::Double(double, ""))
             }
-        })
+        }
+    }
+
+    /// Stores a cell that is spelled as its column has settled on, and so asks nothing.
+    #[inline(never)]
+    pub fn put_as_before(&mut self, rows: &mut Rows, row: &Row, cell: &str) -> bool {
+        let known = rows.type_of(&self.slot);
+        if !matches!(known, Some(ColumnType::Decimal { .. })) {
+            let plain =
+                known.and_then(Sort::of_type).and_then(|_| self.speller.read_as_before(cell));
+            return plain
+                .is_some_and(|plain| rows.put_plainly(row, &self.slot, Value::Cell(plain)));
+        }
+        let plain = match self.mark() {
+            b'.' if self.is_plain(cell.as_bytes()) && !cell.contains(',') => Some(cell),
+            _ => self.speller.read_as_before(cell),
+        };
+        plain.is_some_and(|plain| rows.put_as_given(row, &self.slot, Value::Cell(plain)))
     }
 
     #[inline(always)]
@@ -229,7 +273,7 @@ impl Column {
         (may_be_number, nulls): (bool, &[String]),
         source: &Source,
     ) -> Result<()> {
-        let is_done = nulls.iter().any(|word| word == cell.trim())
+        let is_done = is_null(cell, nulls)
             || (!may_be_number || self.is_plain(cell.as_bytes()))
                 && rows.put_plainly(row, &self.slot, Value::Cell(cell));
         if is_done { Ok(()) } else { self.respell(rows, row, cell, *source) }
@@ -244,10 +288,7 @@ impl Column {
         cell: &str,
         source: Source,
     ) -> Result<()> {
-        if rows.type_of(&self.slot).and_then(Sort::of_type).is_some()
-            && let Some(plain) = self.speller.read_as_before(cell)
-            && rows.put_plainly(row, &self.slot, Value::Cell(plain))
-        {
+        if self.put_as_before(rows, row, cell) {
             return Ok(());
         }
         let (is_new, is_blank) = (!rows.find(row.table, &mut self.slot), cell.trim().is_empty());
@@ -281,6 +322,11 @@ impl Column {
             _ => rows.put(row, &mut self.slot, Value::Cell(cell)),
         }
     }
+}
+
+#[inline(always)]
+pub fn is_null(cell: &str, null_values: &[String]) -> bool {
+    null_values.iter().any(|word| word == cell.trim())
 }
 
 fn as_json(header: &Header, cells: Vec<String>) -> String {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, Decimal128Array, Float64Array, Int64Array, StringArray,
+    Array, ArrayRef, AsArray, BinaryBuilder, NullBufferBuilder, StringArray, UInt64Array,
     new_null_array,
 };
-use arrow::compute::{cast, take};
+use arrow::compute::{cast, take_arrays};
 use arrow::datatypes::{DataType, Decimal128Type, Field, Float64Type, Int64Type};
 use arrow::json::writer::{EncoderOptions, make_encoder};
 
@@ -17,37 +17,33 @@ use crate::schema::{ColumnType, Stored};
 impl Cells {
     pub fn to_array(&self, rows: usize) -> Result<ArrayRef> {
         use ColumnType::*;
-        let mut words = self.words.iter().copied();
-        let mut spaced = Vec::with_capacity(rows);
-        for (values, nulls) in self.runs(rows) {
-            spaced.extend(words.by_ref().take(values).map(Some));
-            spaced.resize(spaced.len() + nulls, None);
+        let (mut nulls, mut words) = (NullBufferBuilder::new(rows), Vec::with_capacity(rows));
+        let mut rest = self.words.iter();
+        for (values, gap) in self.runs(rows) {
+            nulls.append_n_non_nulls(values);
+            nulls.append_n_nulls(gap);
+            words.extend(rest.by_ref().take(values));
+            words.resize(words.len() + gap, 0);
         }
-        let (words, arrow) = (spaced.into_iter(), self.data_type.to_arrow());
-        let ints = |words: std::vec::IntoIter<Option<u64>>| {
-            Int64Array::from_iter(words.map(|word| Some(word? as i64)))
-        };
+        let (words, arrow) =
+            (UInt64Array::new(words.into(), nulls.finish()), self.data_type.to_arrow());
         Ok(match (&self.data_type, &self.nested) {
-            (Nested(_), Some(nested)) => take(nested, &ints(words), None)?,
+            (Nested(_), Some(nested)) => take_each(std::slice::from_ref(nested), words)?.remove(0),
             (Nested(_), None) => new_null_array(&arrow, rows),
-            (Float | Double, _) => {
-                cast(&Float64Array::from_iter(words.map(|word| word.map(f64::from_bits))), &arrow)?
+            (Float | Double, _) => cast(&words.unary::<_, Float64Type>(f64::from_bits), &arrow)?,
+            (Text | Json | Binary, _) => {
+                let mut values = BinaryBuilder::with_capacity(rows, self.bytes.len());
+                values.extend(words.iter().map(|start| Some(bytes_at(&self.bytes, start?))));
+                cast(&values.finish(), &arrow)?
             }
-            (Text | Json | Binary, _) => cast(
-                &BinaryArray::from_iter(words.map(|start| Some(bytes_at(&self.bytes, start?)))),
-                &arrow,
-            )?,
             (Decimal { .. }, _) => {
                 let unscaled = |word: u64| match self.bytes.is_empty() {
                     true => Some((word as i64).into()),
                     false => bytes_at(&self.bytes, word).try_into().ok().map(i128::from_le_bytes),
                 };
-                Arc::new(
-                    Decimal128Array::from_iter(words.map(|word| unscaled(word?)))
-                        .with_data_type(arrow),
-                )
+                Arc::new(words.unary_opt::<_, Decimal128Type>(unscaled).with_data_type(arrow))
             }
-            _ => cast(&ints(words), &arrow)?,
+            _ => cast(&words.unary::<_, Int64Type>(|word| word as i64), &arrow)?,
         })
     }
 
@@ -66,7 +62,15 @@ impl Cells {
             match *array.data_type() {
                 DataType::Binary => {
                     let values = array.as_binary::<i32>();
-                    (start..end).for_each(|row| self.push(row, Stored::Bytes(values.value(row))));
+                    for (row, &[from, to]) in
+                        (start..end).zip(values.offsets()[start..].array_windows())
+                    {
+                        self.push_start(
+                            row,
+                            &values.value_data()[from as usize..],
+                            (to - from) as usize,
+                        );
+                    }
                 }
                 DataType::Decimal128(precision, _) => {
                     for (row, value) in
@@ -115,6 +119,13 @@ impl Cells {
             }
         }
     }
+}
+
+/// It copies nothing if they are all the rows, in order.
+pub fn take_each(arrays: &[ArrayRef], rows: impl Into<UInt64Array>) -> Result<Vec<ArrayRef>> {
+    let (rows, all) = (rows.into(), 0..arrays.first().map_or(0, |array| array.len() as u64));
+    let is_all = rows.null_count() == 0 && rows.values().iter().copied().eq(all);
+    Ok(if is_all { arrays.to_vec() } else { take_arrays(arrays, &rows, None)? })
 }
 
 pub fn to_json(array: &ArrayRef) -> Result<StringArray> {

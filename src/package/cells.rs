@@ -32,18 +32,45 @@ impl Cells {
 
     #[inline(always)]
     pub fn push(&mut self, row: usize, value: Stored) {
+        match value {
+            Stored::Word(word) => self.push_word(row, word),
+            Stored::Bytes(bytes) => {
+                self.push_length(row, bytes.len());
+                self.bytes.extend_from_slice(bytes);
+            }
+        }
+    }
+
+    /// Takes the first `length` bytes of `text`. A copy of a fixed size needs no call or branch.
+    #[inline(always)]
+    pub fn push_start(&mut self, row: usize, text: &[u8], length: usize) {
+        self.push_length(row, length);
+        let end = self.bytes.len() + length;
+        match text.first_chunk::<32>().filter(|block| length <= block.len()) {
+            Some(block) => self.bytes.extend(*block),
+            None => self.bytes.extend_from_slice(&text[..length]),
+        }
+        self.bytes.truncate(end);
+    }
+
+    #[inline(always)]
+    fn push_length(&mut self, row: usize, length: usize) {
+        self.push_word(row, self.bytes.len() as u64);
+        self.bytes.extend((length as u32).to_le_bytes());
+    }
+
+    #[inline(always)]
+    fn push_word(&mut self, row: usize, word: u64) {
         if row != self.end {
             self.gaps.push(self.end..row);
         }
         (self.end, self.free_row) = (row + 1, row + 1);
-        match value {
-            Stored::Word(word) => self.words.push(word),
-            Stored::Bytes(bytes) => {
-                self.words.push(self.bytes.len() as u64);
-                self.bytes.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
-                self.bytes.extend_from_slice(bytes);
-            }
-        }
+        self.words.push(word);
+    }
+
+    /// Whether each of `rows`, which are the newest, has a value.
+    pub fn fills(&self, rows: &Range<usize>) -> bool {
+        self.end == rows.end && self.gaps.last().is_none_or(|gap| gap.end <= rows.start)
     }
 
     /// The value of `row`, which must be the newest row.

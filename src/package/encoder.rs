@@ -27,7 +27,7 @@ const MAX_DICTIONARY_BYTES: usize = 1 << 20;
 /// How many values it takes to judge whether they repeat.
 const SAMPLE_VALUES: usize = 1024;
 /// A dictionary is given up if a sample suggests more distinct values than this.
-const USEFUL_ENTRIES: usize = 40_000;
+pub const USEFUL_ENTRIES: usize = 40_000;
 
 pub struct Encoder {
     column: ColumnDescPtr,
@@ -207,7 +207,8 @@ impl Encoder {
         if !self.present.is_empty() {
             self.close_page(scratch)?;
         }
-        let next = Self { is_plain: self.is_plain, ..Self::new(self.column.clone()) };
+        let (is_plain, dictionary) = (self.is_plain, self.dictionary.successor());
+        let next = Self { is_plain, dictionary, ..Self::new(self.column.clone()) };
         let mut chunk = std::mem::replace(self, next);
         let physical = chunk.column.physical_type();
         let (mut encodings, mut data_start) = (vec![Encoding::PLAIN, Encoding::RLE], 0);

@@ -13,6 +13,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
 
+use super::encoder::USEFUL_ENTRIES;
 use super::{DataFile, FileStats};
 use crate::error::{At, Error, Result};
 use crate::schema::Column;
@@ -41,6 +42,7 @@ pub fn writer_of<W: std::io::Write + Send>(
         .set_created_by(format!("freshet version {}", env!("CARGO_PKG_VERSION")))
         .set_compression(Compression::SNAPPY)
         .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_dictionary_page_size_limit(8 * USEFUL_ENTRIES)
         .set_offset_index_disabled(true)
         .build();
     Ok(SerializedFileWriter::new(

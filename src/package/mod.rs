@@ -13,7 +13,7 @@ mod writer;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-pub use arrays::to_json;
+pub use arrays::{take_each, to_json};
 pub use cells::Cells;
 pub use cursor::{Cursor, KnownRows, Limits, Window};
 pub use stats::{Bounds, FileStats};

@@ -2,6 +2,7 @@
 //!
 //! Readers skip data by these, so a bound is exact, or rounded outward, or left out.
 
+use std::cmp::Ordering::{Greater, Less};
 use std::collections::BTreeMap;
 
 use arrow::datatypes::{Decimal128Type, DecimalType};
@@ -13,7 +14,7 @@ use parquet::file::statistics::{Statistics, ValueStatistics};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::cells::bytes_at;
+use super::cells::{Cells, bytes_at};
 use super::dictionary::prefix;
 use crate::schema::time::{MICROS_PER_SECOND, SECONDS};
 use crate::schema::{Column, ColumnType, Value};
@@ -32,8 +33,22 @@ pub enum Bounds {
     Unknown,
 }
 
+impl Cells {
+    pub fn bounds(&self) -> Bounds {
+        let physical = match self.data_type {
+            ColumnType::Float | ColumnType::Double => Physical::DOUBLE,
+            ColumnType::Text | ColumnType::Json | ColumnType::Binary => Physical::BYTE_ARRAY,
+            _ if self.bytes.is_empty() => Physical::INT64,
+            _ => return Bounds::Unknown,
+        };
+        let mut bounds = Bounds::Empty;
+        bounds.include(physical, &self.words, &self.bytes);
+        bounds
+    }
+}
+
 impl Bounds {
-    /// Takes values in the form of [`super::Cells`].
+    /// Takes values in the form of [`Cells`].
     pub fn include(&mut self, physical: Physical, words: &[u64], bytes: &[u8]) {
         let Some(&first) = words.first() else { return };
         self.widen(match physical {
@@ -42,15 +57,16 @@ impl Bounds {
                     ((prefix(bytes, first), first), (prefix(bytes, first), first));
                 for &start in words {
                     let key = prefix(bytes, start);
-                    if key <= min.0
-                        && (key < min.0 || bytes_at(bytes, start) < bytes_at(bytes, min.1))
-                    {
-                        min = (key, start);
+                    if min.0 < key && key < max.0 {
+                        continue;
                     }
-                    if key >= max.0
-                        && (key > max.0 || bytes_at(bytes, start) > bytes_at(bytes, max.1))
-                    {
-                        max = (key, start);
+                    let against = |(own, at): (u128, u64)| {
+                        key.cmp(&own).then_with(|| bytes_at(bytes, start).cmp(bytes_at(bytes, at)))
+                    };
+                    match against(max) {
+                        Greater => max = (key, start),
+                        Less if against(min) == Less => min = (key, start),
+                        _ => {}
                     }
                 }
                 Self::Bytes(bytes_at(bytes, min.1).to_vec(), bytes_at(bytes, max.1).to_vec())

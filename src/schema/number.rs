@@ -3,8 +3,11 @@
 /// Up to here a double holds every integer.
 const EXACT_IN_DOUBLE: u64 = 1 << 53;
 
-const POWERS_OF_TEN: [u64; 16] = {
-    let (mut powers, mut at) = ([1; 16], 1);
+/// With its point, a longer number may be past that.
+const EXACT_LENGTH: usize = 16;
+
+const POWERS_OF_TEN: [u128; 39] = {
+    let (mut powers, mut at) = ([1; _], 1);
     while at < powers.len() {
         powers[at] = powers[at - 1] * 10;
         at += 1;
@@ -62,7 +65,7 @@ pub fn parse_start_with(mark: u8, bytes: &[u8], bare_point: bool) -> Option<(Num
         let int = if negative { -i128::from(magnitude) } else { i128::from(magnitude) };
         return Some((Number::Int(i64::try_from(int).ok().filter(|_| whole_digits < 20)?), end));
     }
-    if has_exponent || end - start > POWERS_OF_TEN.len() {
+    if has_exponent || end - start > EXACT_LENGTH {
         return parse_long_double(bytes);
     }
     // Both operands are exact, so the quotient is correctly rounded.
@@ -82,7 +85,8 @@ fn read_digits(bytes: &[u8], mut at: usize, magnitude: &mut u64) -> usize {
         let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
         let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
         let value = fours.wrapping_mul(10_000 << 32 | 1) >> 32;
-        *magnitude = magnitude.wrapping_mul(POWERS_OF_TEN[count as usize]).wrapping_add(value);
+        let power = POWERS_OF_TEN[count as usize] as u64;
+        *magnitude = magnitude.wrapping_mul(power).wrapping_add(value);
         at += count as usize;
         if count < 8 {
             return at;
@@ -104,32 +108,40 @@ fn parse_long_double(bytes: &[u8]) -> Option<(Number, usize)> {
 
 /// The unscaled value of a number whose digits fit a decimal type without rounding.
 pub fn parse_decimal(text: &str, precision: u8, scale: u8, bare_point: bool) -> Option<i128> {
-    let (mantissa, exponent) = match text.split_once(['e', 'E']) {
-        Some((mantissa, exponent)) => (mantissa, exponent.parse::<i16>().ok()?),
-        None => (text, 0),
+    let (bytes, mut short) = (text.as_bytes(), 0);
+    let start = usize::from(text.starts_with('-'));
+    let point = read_digits(bytes, start, &mut short);
+    let has_point = bytes.get(point) == Some(&b'.');
+    let end = if has_point { read_digits(bytes, point + 1, &mut short) } else { point };
+    let (whole, fraction) = (&bytes[start..point], &bytes[point + usize::from(has_point)..end]);
+    let exponent: i16 = match bytes[end..] {
+        [] => 0,
+        [b'e' | b'E', ..] => text[end + 1..].parse().ok()?,
+        _ => return None,
     };
-    let unsigned = mantissa.strip_prefix('-').unwrap_or(mantissa);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
-    let well_formed = match whole.as_bytes() {
-        [] => bare_point && !unsigned.is_empty(),
+    let well_formed = match whole {
+        [] => bare_point && has_point,
         [b'0', _, ..] => false,
         _ => true,
     };
-    if !well_formed || fraction.is_empty() {
+    if !well_formed || has_point && fraction.is_empty() {
         return None;
     }
-    let fraction = fraction.trim_end_matches('0');
-    let digits = whole.chars().chain(fraction.chars()).try_fold(0i128, |sum, digit| {
-        sum.checked_mul(10)?.checked_add(digit.to_digit(10)?.into())
-    })?;
-    let shift = i64::from(scale) + i64::from(exponent) - fraction.len() as i64;
-    let factor = 10i128.checked_pow(shift.unsigned_abs().try_into().ok()?)?;
+    let (digits, places) = if end - start < 20 {
+        (u128::from(short), fraction.len())
+    } else {
+        let places = fraction.iter().rposition(|&digit| digit != b'0').map_or(0, |last| last + 1);
+        let add = |sum: u128, digit: &u8| sum.checked_mul(10)?.checked_add((digit - b'0').into());
+        (whole.iter().chain(&fraction[..places]).try_fold(0, add)?, places)
+    };
+    let shift = i64::from(scale) + i64::from(exponent) - places as i64;
+    let factor = *POWERS_OF_TEN.get(shift.unsigned_abs() as usize)?;
     let unscaled = match shift {
         0.. => digits.checked_mul(factor)?,
-        _ => (digits % factor == 0).then_some(digits / factor)?,
+        _ => digits.is_multiple_of(factor).then_some(digits / factor)?,
     };
-    let sign = if mantissa.starts_with('-') { -1 } else { 1 };
-    (unscaled < 10i128.pow(precision.into())).then_some(sign * unscaled)
+    let sign = if start == 1 { -1 } else { 1 };
+    (unscaled < *POWERS_OF_TEN.get(usize::from(precision))?).then(|| sign * unscaled as i128)
 }
 
 #[cfg(test)]
@@ -157,6 +169,18 @@ mod tests {
     }
 
     #[test]
+    fn decimals_agree_with_arrow() {
+        use arrow::datatypes::{Decimal128Type, DecimalType};
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..50_000 {
+            let (limit, scale) = (10i128.pow(random.u32(1..=38)), random.u8(..=38));
+            let unscaled = random.i128(1 - limit..limit);
+            let text = Decimal128Type::format_decimal(unscaled, 39, scale as i8);
+            assert_eq!(parse_decimal(&text, 38, scale, false), Some(unscaled), "{text}");
+        }
+    }
+
+    #[test]
     fn decimals_are_exact_or_nothing() {
         for (text, unscaled) in [
             ("12.5", Some(1250)),
@@ -169,6 +193,10 @@ mod tests {
             (".5", None),
             ("1.", None),
             ("-", None),
+            ("1.5é", None),
+            ("1e", None),
+            ("1.50000000000000000000000000000000000000000000", Some(150)),
+            ("18446744073709551616", None),
         ] {
             assert_eq!(parse_decimal(text, 5, 2, false), unscaled, "{text}");
         }

@@ -3,12 +3,17 @@
 //! The splitter is ours because an empty cell is null and `""` is text, and the `csv` crate does
 //! not tell them apart. A quote is special only at the start of a cell.
 
+mod grid;
 mod layout;
 mod quotes;
 
+use std::ops::Range;
+
+pub use grid::Grid;
 pub use layout::{Layout, Layouts};
 pub use quotes::end_of_last_row;
 
+use super::search::Hits;
 use super::table::filled;
 use super::{as_text, find_any};
 use crate::error::Result;
@@ -37,6 +42,7 @@ pub struct Splitter<'a> {
     dialect: Dialect,
     pub at: usize,
     unescaped: String,
+    ends: Hits,
 }
 
 impl<'a> Splitter<'a> {
@@ -49,6 +55,7 @@ impl<'a> Splitter<'a> {
             is_spaced: is_spaced && delimiter != b' ',
             at: 0,
             unescaped: String::new(),
+            ends: Hits::default(),
         }
     }
 
@@ -133,6 +140,14 @@ impl<'a> Splitter<'a> {
     /// The next cell unless it is empty, and whether it ends its row.
     #[inline(always)]
     pub fn cell(&mut self) -> Result<(Option<&str>, bool)> {
+        self.unescaped.clear();
+        let (span, ends_row) = self.span()?;
+        Ok((span.map(|span| &self.rest(span.start)[..span.len()]), ends_row))
+    }
+
+    /// The same as a place. Places past the text are those of cells that had escapes.
+    #[inline(always)]
+    fn span(&mut self) -> Result<(Option<Range<usize>>, bool)> {
         while self.is_spaced && self.text.as_bytes().get(self.at) == Some(&b' ') {
             self.at += 1;
         }
@@ -140,34 +155,39 @@ impl<'a> Splitter<'a> {
         if bytes.get(start) == Some(&b'"') && self.dialect.quoting != Quoting::None {
             let close = find_any(bytes, start + 1, *b"\"\\\n");
             if close == start + 1 || bytes.get(close..close + 2) != Some(&[b'"', self.delimiter]) {
-                return self.quoted_cell();
+                return self.quoted_span();
             }
             self.at = close + 2;
-            return Ok((self.text.get(start + 1..close), false));
+            return Ok((Some(start + 1..close), false));
         }
-        let end = find_any(bytes, start, [self.delimiter, b'\n', b'\r']);
+        let end = self.ends.next(bytes, start, [self.delimiter, b'\n', b'\r']);
         self.at = end + 1;
-        let cell = self.text.get(start..end).filter(|cell| !cell.is_empty());
-        Ok((cell, bytes.get(end) != Some(&self.delimiter)))
+        Ok(((start < end).then_some(start..end), bytes.get(end) != Some(&self.delimiter)))
     }
 
-    fn quoted_cell(&mut self) -> Result<(Option<&str>, bool)> {
+    #[inline(always)]
+    fn rest(&self, start: usize) -> &str {
+        match start.checked_sub(self.text.len()) {
+            None => &self.text[start..],
+            Some(start) => &self.unescaped[start..],
+        }
+    }
+
+    fn quoted_span(&mut self) -> Result<(Option<Range<usize>>, bool)> {
         let bytes = self.text.as_bytes();
         let quoted = quotes::close(bytes, self.at, self.dialect)
             .or_else(|| quotes::close_in_line(bytes, self.at, self.delimiter))
             .ok_or_else(quotes::never_closed)?;
         quotes::check_span(bytes, &quoted, self.dialect)?;
-        let (cell, ends_row) =
-            (&self.text[quoted.inside], bytes.get(quoted.end) != Some(&self.delimiter));
+        let ends_row = bytes.get(quoted.end) != Some(&self.delimiter);
         self.at = quoted.end + 1;
         let Some(escape) = quoted.escape else {
-            return Ok((
-                Some(cell).filter(|cell| !(cell.is_empty() && self.dialect.quotes_all)),
-                ends_row,
-            ));
+            let is_null = quoted.inside.is_empty() && self.dialect.quotes_all;
+            return Ok(((!is_null).then_some(quoted.inside), ends_row));
         };
-        quotes::unescape(cell, escape, &mut self.unescaped);
-        Ok((Some(&self.unescaped), ends_row))
+        let start = bytes.len() + self.unescaped.len();
+        quotes::unescape(&self.text[quoted.inside], escape, &mut self.unescaped);
+        Ok((Some(start..bytes.len() + self.unescaped.len()), ends_row))
     }
 
     /// The row that [`Self::has_row`] has found, with its cells trimmed.

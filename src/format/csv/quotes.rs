@@ -89,8 +89,8 @@ pub fn check_span(text: &[u8], quoted: &Quoted, dialect: Dialect) -> Result<()> 
     ))
 }
 
+/// Adds to `unescaped`.
 pub fn unescape(cell: &str, escape: u8, unescaped: &mut String) {
-    unescaped.clear();
     let (bytes, mut start) = (cell.as_bytes(), 0);
     let mut at = find_any(bytes, 0, [escape]);
     while at < bytes.len() {

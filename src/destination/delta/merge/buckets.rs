@@ -6,12 +6,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 
 use crate::destination::Workshop;
 use crate::error::{At, Result};
+
+/// About what Arrow's stream format adds for each column.
+const COLUMN_HEADER_BYTES: usize = 512;
 
 pub struct Buckets {
     folder: PathBuf,
@@ -78,15 +81,15 @@ impl Buckets {
         let batch = RecordBatch::try_from_iter_with_nullable(
             arrays.into_iter().map(|array| ("", array, true)),
         )?;
-        let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
+        let sizes = batch.columns().iter().map(|array| array.to_data().get_slice_memory_size());
+        let room = sizes.flatten().map(|size| size + size / 8 + COLUMN_HEADER_BYTES).sum();
+        let mut writer = StreamWriter::try_new(Vec::with_capacity(room), batch.schema_ref())?;
         writer.write(&batch)?;
         self.put(bucket, writer.into_inner()?)
     }
 
     pub fn read_rows(&self, bucket: usize) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
-        let batch = |piece: Result<Bytes>| {
-            Ok(StreamReader::try_new(&piece?[..], None)?.next().transpose()?)
-        };
+        let batch = |piece: Result<Bytes>| Ok(StreamDecoder::new().decode(&mut piece?.into())?);
         self.read(bucket).filter_map(move |piece| batch(piece).transpose())
     }
 

@@ -5,8 +5,7 @@
 
 use std::collections::hash_map::Entry::{Occupied, Vacant};
 
-use arrow::array::{ArrayRef, UInt32Array};
-use arrow::compute::take_arrays;
+use arrow::array::ArrayRef;
 use deltalake::kernel::Add;
 use foldhash::HashMap;
 
@@ -15,7 +14,7 @@ use super::digest;
 use super::partition::{self, Values};
 use super::rewrite::Writer;
 use crate::error::Result;
-use crate::package::{Layout, TableWriter};
+use crate::package::{Layout, TableWriter, take_each};
 use crate::schema::Column;
 
 const DIRECT_PARTITIONS: usize = 32;
@@ -71,7 +70,7 @@ impl Splitter {
             digest::add_column(&mut digests, &column.name, array)
         })?;
         let (mut parts, mut later) =
-            (HashMap::<u128, Vec<u32>>::default(), vec![Vec::new(); BUCKETS]);
+            (HashMap::<u128, Vec<u64>>::default(), vec![Vec::new(); BUCKETS]);
         digests.into_iter().zip(0..).for_each(|(key, row)| parts.entry(key).or_default().push(row));
         for (key, rows) in parts {
             let is_full = waiting.is_some() && self.0.len() >= DIRECT_PARTITIONS;
@@ -99,13 +98,11 @@ impl Splitter {
                     ))
                 }
             };
-            files.append_arrays(&take_arrays(&others, &UInt32Array::from(rows), None)?)?;
+            files.append_arrays(&take_each(&others, rows)?)?;
         }
         for (bucket, rows) in later.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
             waiting
-                .map(|waiting| {
-                    waiting.put_rows(bucket, take_arrays(arrays, &UInt32Array::from(rows), None)?)
-                })
+                .map(|waiting| waiting.put_rows(bucket, take_each(arrays, rows)?))
                 .transpose()?;
         }
         TableWriter::limit_memory(self.0.values_mut().map(|(_, files)| files), MEMORY_BYTES)
