@@ -9,6 +9,7 @@ pub mod fabric;
 mod faults;
 pub mod format;
 pub mod job;
+mod ledger;
 pub mod lineage;
 pub mod normalize;
 pub mod package;

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod acceptance;
+mod architecture;
 mod bad_input;
 mod campaign;
 mod commands;

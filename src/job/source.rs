@@ -16,7 +16,7 @@ use super::rest::{Endpoint, RestConfig};
 use super::toml_file::WordOr;
 use super::{Edge, Incremental, Project, ResourceKeys, WriteDisposition};
 use crate::error::{Error, Result};
-use crate::state::{RELATIONS, Relation};
+use crate::lineage::{RELATIONS, Relation};
 use crate::storage::{Location, Secret};
 
 /// The columns that carry a Delta table's changes into a merge.

@@ -5,7 +5,8 @@ use std::cell::Cell;
 use super::{Run, Stage};
 use crate::error::Result;
 use crate::job::{AfterLoad, Job, Resource, SourceConfig};
-use crate::source::{self, Stamp};
+use crate::ledger::Stamp;
+use crate::source::{self};
 use crate::state::Pipeline;
 
 /// A job that may read the same files.

@@ -14,11 +14,12 @@ use crate::destination::{Destination, StoredTable};
 use crate::error::{Error, Result};
 use crate::format::{Habits, Input};
 use crate::job::{Format, Job, Resource, WriteDisposition, WriteRules};
+use crate::ledger::FileRecord;
 use crate::normalize::{Lookback, Normalized, Task, combine};
 use crate::package::{Package, ResourceLoad, TableLoad, Window};
 use crate::schema::is_within;
 use crate::shard::Brief;
-use crate::source::{FileRecord, read_good_inputs};
+use crate::source::read_good_inputs;
 
 /// A resource's tables in the destination, and the names under it that are other root tables.
 pub fn stored_family(

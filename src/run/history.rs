@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::destination::Seals;
 use crate::error::{Error, Result};
+use crate::ledger::{FileRecord, LedgerChanges};
 use crate::package::{Cursor, Package, Purpose, ResourceLoad};
-use crate::source::{FileRecord, LedgerChanges};
 
 /// Package n is at index n - 1.
 pub struct History(pub Vec<Package>);

@@ -19,10 +19,11 @@ pub use work::work;
 use crate::error::{Error, Kind, Result};
 use crate::format::Habits;
 use crate::job::{Job, WriteRules};
+use crate::ledger::FileRecord;
 use crate::normalize::{Lessons, Lookback, Part};
 use crate::package::{Cursor, Package};
 use crate::schema::TableSchema;
-use crate::source::{FileRecord, Piece, Source};
+use crate::source::{Piece, Source};
 
 const FORMAT_VERSION: u32 = 1;
 

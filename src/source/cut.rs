@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::filesystem::{FilePiece, FilePlan};
-use super::{Fetched, FileRecord, LedgerChanges, Plan, Stored, Waiting};
+use super::{Fetched, Plan, Stored, Waiting};
 use crate::error::Result;
 use crate::format::{Digest, Input};
 use crate::job::{Edge, OnMissing, Resource, RowOrder};
+use crate::ledger::{FileRecord, LedgerChanges};
 use crate::lineage::Dataset;
 use crate::normalize::Lookback;
 use crate::schema::{ColumnType, Point};

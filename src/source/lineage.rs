@@ -6,8 +6,8 @@ use super::spool::Spool;
 use super::{Plan, PlanOptions, Source};
 use crate::error::{Error, Result};
 use crate::job::Resource;
-use crate::lineage::Dataset;
-use crate::state::{RELATIONS, Relation, State};
+use crate::lineage::{Dataset, RELATIONS, Relation};
+use crate::state::State;
 
 pub struct Lineage {
     pub state: PathBuf,

@@ -22,7 +22,6 @@ use std::time::Duration;
 use roaring::RoaringTreemap;
 use serde_json::Value;
 
-pub use crate::state::{FileRecord, LedgerChanges, Stamp};
 pub use command::run_program;
 pub use cut::{Cut, Piece, digests};
 pub use filesystem::{Inherited, Noticed, Sign, Waiting, is_input};
@@ -33,6 +32,7 @@ pub use stored::Stored;
 use crate::error::{Error, Result};
 use crate::format::{Digest, Input};
 use crate::job::{Job, Resource, SourceConfig};
+use crate::ledger::{LedgerChanges, Stamp};
 use crate::lineage::Dataset;
 use crate::normalize::Lookback;
 use crate::progress::Progress;

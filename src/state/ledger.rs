@@ -1,60 +1,16 @@
 //! The ledger of loaded files.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
-
 use rusqlite::{Connection, OptionalExtension, Row, params};
-use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::format::Digest;
-
-/// What the file system says of a file. While it stays the same, so does the content.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Stamp {
-    pub size: u64,
-    /// In Unix nanoseconds.
-    pub modified: i64,
-    /// Moves with every write, even one that puts `modified` back.
-    pub changed: i64,
-    pub identity: Option<Identity>,
-}
-
-/// Follows a file through renames, where the file system can tell.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Identity {
-    pub inode: i64,
-    /// In Unix nanoseconds.
-    pub born: i64,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct FileRecord {
-    pub name: String,
-    pub stamp: Stamp,
-    pub digest: Digest,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct LedgerChanges {
-    /// Removed before `files` are added.
-    pub forgotten: Vec<String>,
-    pub files: Vec<FileRecord>,
-}
+use crate::ledger::{FileRecord, Identity, LedgerChanges, Stamp};
 
 /// The files of one resource in one pipeline.
 pub struct Ledger<'a> {
     pub(super) db: &'a Connection,
     pub(super) pipeline: i64,
     pub(super) resource: &'a str,
-}
-
-impl Stamp {
-    /// How long ago the file was written; none if its clock is ahead of ours.
-    pub fn age(&self) -> Option<Duration> {
-        SystemTime::now()
-            .duration_since(UNIX_EPOCH + Duration::from_nanos(self.modified.max(0) as u64))
-            .ok()
-    }
 }
 
 impl Ledger<'_> {

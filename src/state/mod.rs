@@ -19,12 +19,12 @@ use rusqlite::{Connection, Params, Row, TransactionBehavior};
 
 pub use catalog::{Load, SchemaChange, SkippedFile, Unfinished};
 pub use jobs::JobRecord;
-pub use ledger::{FileRecord, Identity, Ledger, LedgerChanges, Stamp};
+pub use ledger::Ledger;
 pub use packages::{PackageRow, Pipeline, Status};
-pub use relations::{RELATIONS, Relation};
 pub use runs::{RunFilter, RunRow};
 
 use crate::error::{At, Error, Result};
+pub use crate::ledger::LedgerChanges;
 
 const DATABASE: &str = "freshet.db";
 

@@ -10,8 +10,9 @@ use snap::read::FrameDecoder;
 use snap::write::FrameEncoder;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Ledger, LedgerChanges, State};
+use super::{Ledger, State};
 use crate::error::Result;
+use crate::ledger::LedgerChanges;
 use crate::package::{Cursor, Package, Purpose, ResourceLoad};
 
 const BY_RESOURCE: [&str; 5] = ["files", "cursors", "source_states", "tables", "failures"];

@@ -12,9 +12,10 @@ use url::Url;
 use super::openlineage;
 use super::troubles::{Topic, Troubles};
 use crate::error::{At, Error, Result};
+use crate::lineage;
 use crate::state::State;
 use crate::storage::{http, runtime};
-use crate::{lineage, variable};
+use crate::variable;
 
 const POLL: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);

@@ -9,7 +9,8 @@ use super::listing::{self, Listed};
 use crate::error::{At, Error, Result};
 use crate::format::{Content, Digest, Input};
 use crate::job::{OnChangedFile, Resource, WriteDisposition};
-use crate::state::{FileRecord, Ledger};
+use crate::ledger::FileRecord;
+use crate::state::Ledger;
 
 pub enum Change {
     /// Nothing to read, though the ledger must learn the file's new name or stamp.

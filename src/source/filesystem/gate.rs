@@ -185,7 +185,7 @@ impl Gate<'_> {
 }
 
 /// None if the time is ahead of our clock.
-fn age(nanos: i64) -> Option<Duration> {
+pub fn age(nanos: i64) -> Option<Duration> {
     (UNIX_EPOCH + Duration::from_nanos(nanos.max(0) as u64)).elapsed().ok()
 }
 

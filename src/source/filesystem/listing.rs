@@ -14,7 +14,7 @@ use walkdir::{DirEntry, WalkDir};
 use super::disposal::ARCHIVE_MARK;
 use crate::error::{At, Error, Result};
 use crate::job::Resource;
-use crate::state::{Identity, Stamp};
+use crate::ledger::{Identity, Stamp};
 
 #[derive(Debug, Clone)]
 pub struct Listed {

@@ -6,13 +6,14 @@ use foldhash::HashSet;
 
 use super::Plan;
 use super::changes::{Change, Judge};
-use super::gate::{Gate, Take, Waiting, end_of_lines, still_written};
+use super::gate::{Gate, Take, Waiting, age, end_of_lines, still_written};
 use super::listing::{self, Listed};
 use super::remote::Remote;
 use crate::error::{At, Error, Result};
 use crate::format::{Digest, Input};
 use crate::job::{AfterLoad, Format, Resource, Snapshot};
-use crate::state::{FileRecord, Ledger, LedgerChanges, Stamp};
+use crate::ledger::{FileRecord, LedgerChanges, Stamp};
+use crate::state::Ledger;
 
 #[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct FilePlan {
@@ -338,7 +339,8 @@ impl Plan for FilePlan {
 
 fn record(name: String, mut stamp: Stamp, digest: Digest) -> FileRecord {
     // Where times are whole seconds, a second write can leave the stamp as it is.
-    if stamp.changed % 1_000_000_000 == 0 && stamp.age().is_none_or(|age| age.as_secs() < 3) {
+    if stamp.changed % 1_000_000_000 == 0 && age(stamp.modified).is_none_or(|age| age.as_secs() < 3)
+    {
         stamp.changed = 0;
     }
     FileRecord { name, stamp, digest }

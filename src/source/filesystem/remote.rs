@@ -10,7 +10,7 @@ use super::listing::{Listed, Pattern, is_input};
 use crate::error::{At, Result};
 use crate::fabric;
 use crate::job::{AfterLoad, Format, Resource};
-use crate::state::Stamp;
+use crate::ledger::Stamp;
 use crate::storage::{Location, Service, Storage, remove_folder};
 
 pub struct Remote {

@@ -16,7 +16,8 @@ use super::remote::Remote;
 use crate::error::{At, Error, Kind, Result};
 use crate::format::{BlockHash, Digest, Input};
 use crate::job::{Format, OnBadFile, Resource};
-use crate::source::{FileRecord, LedgerChanges, Piece, Plan, Stamp};
+use crate::ledger::{FileRecord, LedgerChanges, Stamp};
+use crate::source::{Piece, Plan};
 use crate::storage::Blob;
 
 const USUAL_SHARD_BYTES: u64 = 256 << 20;

@@ -1,9 +1,13 @@
 //! Names datasets as OpenLineage does, and follows data from one to the next.
 
+mod relations;
+
 use std::collections::HashSet;
 
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
+
+pub use relations::{RELATIONS, Relation};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Dataset {
