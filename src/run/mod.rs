@@ -5,6 +5,7 @@
 
 mod attempts;
 mod checks;
+mod decisions;
 mod dispose;
 mod extract;
 mod fetch;
@@ -14,16 +15,14 @@ mod packages;
 mod publish;
 mod record;
 mod recover;
+mod refit;
 mod rejects;
 mod rename;
 mod report;
-mod report_parts;
 mod rewind;
 mod sharded;
-mod summary;
 mod takeover;
 mod tidy;
-mod timeline;
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -39,11 +38,11 @@ use chrono::{DateTime, Utc};
 pub use extract::stored_family;
 pub use packages::{PackageReport, Standing};
 pub use record::record;
-pub use report::{Cause, InputReport, Parent, Report, RunStatus};
-pub use report_parts::{ColumnReport, CursorReport, ResourceReport, TableReport, UndoReport};
+pub use report::{
+    Cause, ColumnReport, CursorReport, InputReport, Interval, Parent, Report, ResourceReport,
+    RunStatus, Stage, Step, TableReport, UndoReport, publication,
+};
 pub use rewind::{ResourceState, Rewind};
-pub use summary::publication;
-pub use timeline::{Interval, Stage, Step};
 
 use crate::destination::{self, Destination, Effort};
 use crate::error::{Error, Kind, Result, guarded};
@@ -268,8 +267,13 @@ impl Run<'_> {
                 self.keep_up_loaded();
             }
         }
-        let (Err(error), Some(stuck)) = (&outcome, self.stuck) else { return outcome };
-        let (error, job) = (error.clone(), &self.job.name);
+        outcome.map_err(|error| self.deal_with_stuck(error))
+    }
+
+    /// If the error has left a package pending, it aborts that or says how to.
+    fn deal_with_stuck(&mut self, error: Error) -> Error {
+        let Some(stuck) = self.stuck else { return error };
+        let job = &self.job.name;
         self.report.stuck = Some(stuck);
         if !self.job.auto_abort_on_terminal_error {
             let is_sealed = !matches!(self.pipeline.staged(), Ok(Some(_)));
@@ -278,17 +282,17 @@ impl Run<'_> {
             } else {
                 ""
             };
-            return Err(error.with_outcome(format!(
+            return error.with_outcome(format!(
                 "Package {stuck} is pending: runs try it again, and read nothing new until it is loaded.\n  \
                  If the cause cannot be mended, use {fail}`freshet packages abort {job} {stuck}`."
-            )));
+));
         }
-        Err(error.with_outcome(match self.abort(stuck) {
+        error.with_outcome(match self.abort(stuck) {
             Ok(()) => {
                 format!("Package {stuck} was aborted, and the next run reads its input again.")
             }
             Err(refusal) => format!("Package {stuck} could not be aborted: {}", refusal.cause),
-        }))
+        })
     }
 
     fn attempt(&mut self) -> Result<()> {
@@ -348,6 +352,25 @@ impl Run<'_> {
         }
         self.report.last_package = package.number;
         self.load(&package)
+    }
+
+    /// Does the work, and puts its time and its failure into the report.
+    fn step<T>(
+        &mut self,
+        stage: Stage,
+        subject: Option<&str>,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let (started, outcome) = (Utc::now(), work(self));
+        self.report.add_step(stage, subject, started, outcome.as_ref().err());
+        outcome
+    }
+
+    /// Whether a table has had its commit of the package.
+    fn has(&self, package: &Package, table: &str) -> bool {
+        self.destination.table(table, &package.job).is_ok_and(|found| {
+            found.is_some_and(|found| found.last_package >= Some(package.number))
+        })
     }
 
     fn is_own(&self, package: &Package) -> bool {

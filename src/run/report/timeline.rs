@@ -3,10 +3,10 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{Report, Run};
-use crate::error::{Error, Result};
+use super::Report;
+use crate::error::Error;
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Interval {
     pub started_at: DateTime<Utc>,
     pub ended_at: DateTime<Utc>,
@@ -43,7 +43,7 @@ pub enum Stage {
 }
 
 impl Interval {
-    pub(super) fn since(started_at: DateTime<Utc>) -> Self {
+    pub(crate) fn since(started_at: DateTime<Utc>) -> Self {
         Self { started_at, ended_at: Utc::now() }
     }
 
@@ -53,7 +53,7 @@ impl Interval {
 }
 
 impl Report {
-    pub(super) fn add_step(
+    pub(crate) fn add_step(
         &mut self,
         stage: Stage,
         subject: Option<&str>,
@@ -62,19 +62,6 @@ impl Report {
     ) {
         let (subject, error) = (subject.map(str::to_owned), error.map(|error| error.cause.clone()));
         self.steps.push(Step { stage, subject, time: Interval::since(started), error });
-    }
-}
-
-impl Run<'_> {
-    pub(super) fn step<T>(
-        &mut self,
-        stage: Stage,
-        subject: Option<&str>,
-        work: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<T> {
-        let (started, outcome) = (Utc::now(), work(self));
-        self.report.add_step(stage, subject, started, outcome.as_ref().err());
-        outcome
     }
 }
 

@@ -3,8 +3,7 @@
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
 
-use super::Interval;
-use super::report::MAX_LISTED;
+use super::{Interval, MAX_LISTED};
 use crate::destination::{Commit, StoredTable, Tally};
 use crate::format::{Body, Detected, Input};
 use crate::job::{WriteDisposition, WriteRules};
@@ -80,7 +79,7 @@ pub struct ColumnReport {
 }
 
 impl ResourceReport {
-    pub(super) fn new(name: &str, inputs: &[Input], time: Interval) -> Self {
+    pub(crate) fn new(name: &str, inputs: &[Input], time: Interval) -> Self {
         let bytes = inputs.iter().map(|input| input.size.saturating_sub(input.loaded)).sum();
         let files = || inputs.iter().filter(|input| matches!(input.body, Body::File));
         Self {
@@ -99,7 +98,7 @@ impl ResourceReport {
 }
 
 impl TableReport {
-    pub(super) fn committed(
+    pub(crate) fn committed(
         table: &TableLoad,
         url: String,
         (resource, write): (&str, &WriteRules),
@@ -136,7 +135,7 @@ impl TableReport {
         }
     }
 
-    pub(super) fn foreseen(
+    pub(crate) fn foreseen(
         table: &TableLoad,
         rows: u64,
         url: String,

@@ -1,9 +1,16 @@
 //! The one record of a run. The receipt, logs, spans, metrics, lineage and the dashboard are all made from it.
 
+mod parts;
+mod summary;
+mod timeline;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{Interval, ResourceReport, Step, TableReport, UndoReport};
+pub use parts::{ColumnReport, CursorReport, ResourceReport, TableReport, UndoReport};
+pub use summary::publication;
+pub use timeline::{Interval, Stage, Step};
+
 use crate::destination::Upkept;
 use crate::error::{Error, Kind, Result};
 use crate::job::Ticks;
@@ -11,9 +18,9 @@ use crate::lineage::Dataset;
 use crate::source::Waiting;
 
 /// The seal lists every file; a report stays small.
-pub(super) const MAX_LISTED: usize = 100;
+const MAX_LISTED: usize = 100;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Report {
     pub job: String,
     pub run_id: String,
@@ -84,9 +91,10 @@ pub enum Cause {
     Api,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RunStatus {
+    #[default]
     Running,
     Loaded,
     UpToDate,
@@ -120,40 +128,12 @@ pub struct InputReport {
 
 impl Report {
     pub fn start(job: &str, trigger: Cause) -> Self {
-        let (source, package, load_id, resources, tables, notes, error) = Default::default();
         Self {
             job: job.to_owned(),
             run_id: uuid::Uuid::now_v7().to_string(),
             trigger,
-            status: RunStatus::Running,
-            due_at: None,
-            parent: None,
-            inputs: Vec::new(),
-            steps: Vec::new(),
-            is_announced: false,
-            awaits_others: false,
             time: Interval::since(Utc::now()),
-            source,
-            package,
-            load_id,
-            resources,
-            tables,
-            notes,
-            error,
-            shortcuts: Vec::new(),
-            refreshed_sql: false,
-            upkeep: Vec::new(),
-            undone: Vec::new(),
-            crashed: None,
-            warnings: Vec::new(),
-            retries: 0,
-            stuck: None,
-            waiting: Waiting::default(),
-            last_package: 0,
-            ticks: None,
-            files_waiting: 0,
-            files_disposed: 0,
-            is_repeat: false,
+            ..Self::default()
         }
     }
 
@@ -174,7 +154,7 @@ impl Report {
         };
     }
 
-    pub(super) fn add_notes(&mut self, notes: Vec<String>) {
+    pub(crate) fn add_notes(&mut self, notes: Vec<String>) {
         let left_out = notes.len().saturating_sub(MAX_LISTED);
         for note in notes.into_iter().take(MAX_LISTED) {
             if !self.notes.contains(&note) {
@@ -184,7 +164,7 @@ impl Report {
         self.notes.extend((left_out > 0).then(|| format!("and {left_out} more notes")));
     }
 
-    pub(super) fn set_waiting<'a>(&mut self, waiting: impl Iterator<Item = &'a Waiting>) {
+    pub(crate) fn set_waiting<'a>(&mut self, waiting: impl Iterator<Item = &'a Waiting>) {
         self.waiting = Waiting::default();
         waiting.for_each(|waiting| self.waiting.absorb(waiting));
         self.files_waiting = self.waiting.files.len();
@@ -201,7 +181,7 @@ impl Report {
         }
     }
 
-    pub(super) fn as_started(&self) -> Self {
+    pub(crate) fn as_started(&self) -> Self {
         let Self { run_id, ticks, due_at, parent, time, source, inputs, .. } = self.clone();
         let time = Interval { ended_at: time.started_at, ..time };
         Self {
@@ -216,7 +196,7 @@ impl Report {
         }
     }
 
-    pub(super) fn add_inputs(&mut self, resource: &str, datasets: Vec<Dataset>) {
+    pub(crate) fn add_inputs(&mut self, resource: &str, datasets: Vec<Dataset>) {
         for dataset in datasets {
             if !self
                 .inputs
@@ -253,13 +233,13 @@ impl Report {
         matches!(self.status, RunStatus::Loaded | RunStatus::UpToDate)
     }
 
-    pub(super) fn warn(&mut self, what: impl std::fmt::Display, error: &Error) {
+    pub(crate) fn warn(&mut self, what: impl std::fmt::Display, error: &Error) {
         let hint = error.hint.as_ref().map_or(String::new(), |hint| format!(" (hint: {hint})"));
         self.warnings.push(format!("{what}: {}{hint}", error.cause));
     }
 
     /// Whether it has nothing to tell but the trouble that the last run told of.
-    pub(super) fn repeats(&self, last: &Self) -> bool {
+    pub(crate) fn repeats(&self, last: &Self) -> bool {
         match (&self.error, &last.error) {
             (Some(error), Some(last)) => error.cause == last.cause,
             (None, None) => {
