@@ -1,8 +1,8 @@
 //! What is looked at before a package is sealed, since after that it must be loaded.
 
-use super::Run;
+use super::{Run, lost_race};
 use crate::destination::{Seals, StoredTable};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Result};
 use crate::job::{Resource, SourceConfig, WriteRules};
 use crate::package::{Package, Purpose, TableLoad};
 use crate::schema::{Column, ColumnType, is_within};
@@ -78,10 +78,7 @@ impl Run<'_> {
             return Ok(());
         }
         if self.destination.seals().read(&package.job, package.number)?.is_some() {
-            return Err(Error::new(
-                Kind::Raced,
-                "another copy of this job keeps sealing packages first",
-            ));
+            return Err(lost_race());
         }
         Err(Error::system(format!(
             "`{}` holds rows of this job, but the record of which files they came from is gone",

@@ -174,8 +174,6 @@ impl<'a> Run<'a> {
         let started = Utc::now();
         let Start { brief, stored, is_from_table, has_lost_window } =
             self.start_of(resource, takeover, plan.lookback(), package)?;
-        let Brief { stored: schemas, other_roots, cursor, lookback, habits: remembered, .. } =
-            brief;
         asides.notes.extend(has_lost_window.then(|| {
             format!(
                 "{}: a column has gone, so this run cannot look for late commits",
@@ -190,13 +188,8 @@ impl<'a> Run<'a> {
             .transpose()?;
         let task = Task {
             unpacking: spool.as_deref(),
-            habits: Some(&remembered),
-            stored: &schemas,
-            other_roots: &other_roots,
-            cursor: cursor.as_ref(),
-            lookback: &lookback,
             folder,
-            ..self.task(resource, &[], package)
+            ..brief.inform(self.task(resource, &[], package))
         };
         let mut report =
             ResourceReport::new(&resource.table, plan.inputs(), Interval::since(started));
@@ -217,7 +210,7 @@ impl<'a> Run<'a> {
         if let Ok(normalized) = &mut normalized {
             report.cursor = normalized.cursor.as_ref().map(|moved| CursorReport {
                 column: moved.column.clone(),
-                from: cursor.as_ref().map(|cursor| cursor.value.clone()),
+                from: brief.cursor.as_ref().map(|cursor| cursor.value.clone()),
                 to: moved.value.clone(),
             });
             report.left_out = normalized.left_out;
@@ -243,13 +236,13 @@ impl<'a> Run<'a> {
             self.check_owner(resource)?;
         }
         let (ledger, cursor) =
-            (plan.ledger_changes(digests), moved.or(cursor.filter(|_| is_from_table)));
+            (plan.ledger_changes(digests), moved.or(brief.cursor.filter(|_| is_from_table)));
         Ok(ResourceLoad {
             starts_over: write.starts_empty,
             write,
             ledger,
             cursor,
-            state: (habits != remembered).then(|| serde_json::to_value(habits)).transpose()?,
+            state: (habits != brief.habits).then(|| serde_json::to_value(habits)).transpose()?,
             tables,
             ..ResourceLoad::of(resource)
         })

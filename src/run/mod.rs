@@ -228,6 +228,10 @@ fn look_ahead(destination: &dyn Destination, job: &Job, pipeline: &Pipeline) -> 
     destination.look_ahead(&job.name, last, &Vec::from_iter(tables))
 }
 
+fn lost_race() -> Error {
+    Error::new(Kind::Raced, "another copy of this job keeps sealing packages first")
+}
+
 fn lock(state: &Path, job: &Job, progress: &Progress) -> Result<JobLock> {
     loop {
         let lock = State::try_lock(state, &job.name)?;
@@ -345,10 +349,7 @@ impl Run<'_> {
             (Some(package.number), Some(package.load_id.clone()));
         failpoint("staged");
         if !self.seal(&package)? {
-            return Err(Error::new(
-                Kind::Raced,
-                "another copy of this job keeps sealing packages first",
-            ));
+            return Err(lost_race());
         }
         self.report.last_package = package.number;
         self.load(&package)

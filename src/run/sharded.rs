@@ -6,8 +6,9 @@ use std::io::Write;
 use chrono::{TimeDelta, Utc};
 
 use super::fetch::Planned;
-use super::{Run, Stage};
+use super::{Run, Stage, lost_race};
 use crate::error::{Error, Kind, Result};
+use crate::job::SparkConfig;
 use crate::normalize::{Normalized, Task, combine};
 use crate::package::{Package, Purpose};
 use crate::shard::{self, Board, Brief, Fingerprints, Plan, Read, Standing};
@@ -50,89 +51,100 @@ impl Run<'_> {
     /// One attempt at a run, from a plan to its loaded package.
     pub(super) fn attempt_sharded(&mut self, last: u64) -> Result<()> {
         self.sharded.take();
-        let (job, destination) = (self.job, self.destination.clone());
-        let spark = job.spark.as_deref().filter(|_| !self.options.commits_shards);
-        let goes_on = |board: &Board| match spark {
-            Some(_) => Ok(self.is_current(board) && board.is_begun()?),
-            None => Ok(true),
+        match self.job.spark.as_deref().filter(|_| !self.options.commits_shards) {
+            Some(spark) => self.attempt_on_spark(last, spark),
+            None => self.commit_waiting_plan(last),
+        }
+    }
+
+    /// For a plan whose workers someone else has started.
+    fn commit_waiting_plan(&mut self, last: u64) -> Result<()> {
+        let Some(board) = self.open_board(last, |_| Ok(true))? else {
+            self.report.notes.push("no plan is waiting to be committed".to_owned());
+            return Ok(());
         };
-        let mut board = match (self.open_board(last, goes_on)?, spark) {
-            (Some(board), _) => {
-                board.plan.check_is_for(job, &*self.source)?;
-                if !self.is_current(&board) {
-                    return Err(Error::usage("the plan is too old, or is of a full refresh")
-                        .with_hint(format!(
-                            "start again with `freshet shards plan {}`",
-                            job.name
-                        )));
-                }
-                self.report.notes.extend(spark.map(|_| {
-                    format!(
-                        "this run finishes the plan of {}, and newer input waits for the next",
-                        board.plan.package.created_at.format("%F %R UTC")
-                    )
-                }));
-                self.sharded.get_mut().cuts = board.cuts()?;
-                board
+        board.plan.check_is_for(self.job, &*self.source)?;
+        if !self.is_current(&board) {
+            let hint = format!("start again with `freshet shards plan {}`", self.job.name);
+            return Err(
+                Error::usage("the plan is too old, or is of a full refresh").with_hint(hint)
+            );
+        }
+        self.sharded.get_mut().cuts = board.cuts()?;
+        let standing = board.standing()?;
+        self.finish_plan(board, standing)
+    }
+
+    fn attempt_on_spark(&mut self, last: u64, spark: &SparkConfig) -> Result<()> {
+        let begun =
+            self.open_board(last, |board| Ok(self.is_current(board) && board.is_begun()?))?;
+        let board = if let Some(board) = begun {
+            self.report.notes.push(format!(
+                "this run finishes the plan of {}, and newer input waits for the next",
+                board.plan.package.created_at.format("%F %R UTC")
+            ));
+            self.sharded.get_mut().cuts = board.cuts()?;
+            board
+        } else {
+            let plan = self.cut(last, spark.shards.map(|count| count.get().into()))?;
+            let cuts = &mut self.sharded.get_mut().cuts;
+            if cuts.values().all(|cut| cut.shards.is_empty()) {
+                return self.load_new(plan.package);
             }
-            (None, None) => {
-                self.report.notes.push("no plan is waiting to be committed".to_owned());
-                return Ok(());
-            }
-            (None, Some(spark)) => {
-                let plan = self.cut(last, spark.shards.map(|count| count.get().into()))?;
-                if self.sharded.get_mut().cuts.values().all(|cut| cut.shards.is_empty()) {
-                    return self.load_new(plan.package);
-                }
-                Board::create(&*destination, plan, &mut self.sharded.get_mut().cuts)?
-            }
+            Board::create(&*self.destination, plan, cuts)?
         };
         let mut standing = board.standing()?;
-        if let (Standing::Pending(_), Some(spark)) = (&standing, spark) {
+        if let Standing::Pending(_) = standing {
             self.announce();
-            self.step(Stage::Workers, None, |run| shard::submit(job, spark, run.progress))?;
+            self.step(Stage::Workers, None, |run| shard::submit(run.job, spark, run.progress))?;
             standing = board.standing()?;
         }
+        self.finish_plan(board, standing)
+    }
+
+    /// Loads what the workers have read, or gives the plan up if nothing can come of it.
+    fn finish_plan(&mut self, mut board: Board, standing: Standing) -> Result<()> {
+        let can_plan = !self.options.commits_shards;
         let outcome = match standing {
             Standing::Pending(shards) => {
                 return Err(Error::system(format!(
                     "{}{} of {} shards are yet to be read",
-                    spark.map_or("", |_| "Spark has ended, but "),
+                    if can_plan { "Spark has ended, but " } else { "" },
                     shards.len(),
                     board.plan.shards
                 ))
-                .with_hint(format!("`freshet shards pending {}` lists them", job.name)));
+                .with_hint(format!("`freshet shards pending {}` lists them", self.job.name)));
             }
             Standing::Failed(error) => Err(error),
-            Standing::Read(mut reads) => {
-                for (table, brief) in board
-                    .plan
-                    .briefs
-                    .iter_mut()
-                    .map(|(table, brief)| (table.clone(), std::mem::take(brief)))
-                {
-                    let own = reads.remove(&table).unwrap_or_default();
-                    self.sharded.get_mut().reads.insert(table, (brief, own));
-                }
-                let mut package = board.plan.package.clone();
-                self.extract(&mut package).map(|is_due| is_due.then_some(package))
-            }
+            Standing::Read(reads) => self.package_of(&mut board.plan, reads),
         };
         match outcome {
             Ok(Some(package)) => self.seal_shards(board, &package),
             Ok(None) => self.give_up_plan(board),
-            Err(error) if shard::spoils_plan(&error) => {
+            Err(mut error) if shard::spoils_plan(&error) => {
                 self.give_up_plan(board)?;
                 // Only a run that can plan again may try again.
-                let error = if spark.is_none() && error.kind == Kind::Raced {
-                    Error::input(&error.cause)
-                } else {
-                    error
-                };
+                if error.kind == Kind::Raced && !can_plan {
+                    error = Error::input(&error.cause);
+                }
                 Err(error.with_outcome("Nothing was loaded, and the plan is given up."))
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// None if there is nothing to seal.
+    fn package_of(
+        &mut self,
+        plan: &mut Plan,
+        mut reads: BTreeMap<String, Vec<Read>>,
+    ) -> Result<Option<Package>> {
+        for (table, brief) in &mut plan.briefs {
+            let own = reads.remove(table).unwrap_or_default();
+            self.sharded.get_mut().reads.insert(table.clone(), (std::mem::take(brief), own));
+        }
+        let mut package = plan.package.clone();
+        Ok(self.extract(&mut package)?.then_some(package))
     }
 
     /// Its files are in the destination, so the package is never staged here.
@@ -157,10 +169,7 @@ impl Run<'_> {
             _ if self.options.commits_shards => {
                 Err(Error::input("another run of the job has overtaken the plan"))
             }
-            _ => Err(Error::new(
-                Kind::Raced,
-                "another copy of this job keeps sealing packages first",
-            )),
+            _ => Err(lost_race()),
         }
     }
 

@@ -20,7 +20,7 @@ use crate::error::{Error, Kind, Result};
 use crate::format::Habits;
 use crate::job::{Job, WriteRules};
 use crate::ledger::FileRecord;
-use crate::normalize::{Lessons, Lookback, Part};
+use crate::normalize::{Lessons, Lookback, Part, Task};
 use crate::package::{Cursor, Package};
 use crate::schema::TableSchema;
 use crate::source::{Piece, Source};
@@ -79,6 +79,20 @@ pub struct Read {
 /// Whether another try at the same plan would meet this error too.
 pub fn spoils_plan(error: &Error) -> bool {
     matches!(error.kind, Kind::Input | Kind::Contract | Kind::Usage | Kind::Raced)
+}
+
+impl Brief {
+    /// The task, going on from here.
+    pub fn inform<'a>(&'a self, task: Task<'a>) -> Task<'a> {
+        Task {
+            stored: &self.stored,
+            other_roots: &self.other_roots,
+            cursor: self.cursor.as_ref(),
+            lookback: &self.lookback,
+            habits: Some(&self.habits),
+            ..task
+        }
+    }
 }
 
 impl Plan {

@@ -120,15 +120,16 @@ impl Worker<'_> {
             progress,
         };
         let task = Task {
-            stored: &brief.stored,
-            other_roots: &brief.other_roots,
-            cursor: brief.cursor.as_ref(),
-            lookback: &brief.lookback,
-            habits: Some(&brief.habits),
             folder: Some(scratch),
             unpacking: Some(&spool),
             shard: Some(&order.told),
-            ..Task::new(&resource, &[], &self.board.plan.package, self.tuning, progress)
+            ..brief.inform(Task::new(
+                &resource,
+                &[],
+                &self.board.plan.package,
+                self.tuning,
+                progress,
+            ))
         };
         let read =
             self.source.plan_shard(&resource, &order.pieces, &options).and_then(|mut plan| {
