@@ -145,6 +145,11 @@ impl SourceConfig {
         matches!(self, Self::Folder(_) | Self::Files(_) | Self::Piped(_))
     }
 
+    /// Whether it comes from the command line of `freshet load`.
+    pub fn is_ad_hoc(&self) -> bool {
+        matches!(self, Self::Files(_) | Self::Piped(_))
+    }
+
     /// Whether it is read where it is, with nothing to fetch first.
     pub fn is_read_in_place(&self) -> bool {
         match self {

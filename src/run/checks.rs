@@ -3,7 +3,7 @@
 use super::{Run, lost_race};
 use crate::destination::{Seals, StoredTable};
 use crate::error::{Error, Result};
-use crate::job::{Resource, SourceConfig, WriteRules};
+use crate::job::{Resource, WriteRules};
 use crate::package::{Package, Purpose, TableLoad};
 use crate::schema::{Column, ColumnType, is_within};
 
@@ -23,9 +23,9 @@ impl Run<'_> {
     }
 
     fn dropped(&self, table: &str, resource: &str) -> Error {
-        let command = match self.job.source {
-            SourceConfig::Files(_) | SourceConfig::Piped(_) => "--full-refresh".to_owned(),
-            _ => format!("`freshet run {} --full-refresh {resource}`", self.job.name),
+        let command = match self.job.source.is_ad_hoc() {
+            true => "--full-refresh".to_owned(),
+            false => format!("`freshet run {} --full-refresh {resource}`", self.job.name),
         };
         Error::system(format!(
             "the table `{table}` has been dropped or swapped, and lacks rows that were loaded into it"

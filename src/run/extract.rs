@@ -68,9 +68,7 @@ impl<'a> Run<'a> {
                 ahead.pop_front().map_or_else(|| self.plan(resource, parent, package), Ok)?;
             asides.notes.extend(planned.plan.notes().iter().map(|note| job.secrets.hide(note)));
             let load = self.load_of(&mut planned, package, &mut asides)?;
-            has_news |= load.is_news()
-                || planned.plan.has_decisions()
-                || planned.plan.is_due() && job.source.has_files();
+            has_news |= load.is_news() || planned.plan.needs_seal();
             package.resources.push(load);
             parents.extend(resource.keys().has_dependents.then_some((resource.name(), planned)));
         }

@@ -26,6 +26,14 @@ pub struct Planned<P = Box<dyn Plan>> {
     pub is_resumed: bool,
 }
 
+/// What a source is told of earlier runs.
+#[derive(Default)]
+struct Resumption {
+    root: Option<StoredTable>,
+    cursor: Option<Cursor>,
+    state: Option<serde_json::Value>,
+}
+
 impl Run<'_> {
     pub(super) fn plan(
         &mut self,
@@ -65,7 +73,7 @@ impl Run<'_> {
         options
             .ledger
             .filter(|_| self.is_backfill(resource))
-            .map_or(Ok(false), |ledger| ledger.has_files())
+            .map_or(Ok(false), |ledger| ledger.has_entries())
     }
 
     /// `ask` is given the resource as the source describes it, and where it goes on from.
@@ -99,20 +107,7 @@ impl Run<'_> {
         let takeover = self.takeover(&resource, package)?;
         resource.write.takes_over = takeover.is_some();
         let (takeover, noticed) = (takeover.unwrap_or_default(), self.options.noticed.as_ref());
-        let (mut root, mut cursor, mut state) = (None, None, None);
-        if !self.job.source.has_files() {
-            root = self.destination.table(&resource.table, &self.job.name)?;
-            cursor = self.cursor(&resource, root.as_slice(), &takeover, package)?.0;
-            // What follows a state is only a part of the data.
-            state = self
-                .pipeline
-                .source_state(&resource.table)?
-                .filter(|_| keeps_state(&resource) && !resource.write.starts_empty);
-        }
-        root.as_ref()
-            .filter(|_| !resource.write.starts_empty)
-            .map(|root| check_sequel(&resource, root, state.is_some()))
-            .transpose()?;
+        let Resumption { root, cursor, state } = self.resumption(&resource, &takeover, package)?;
         let spool = if self.job.source.is_read_in_place() {
             PathBuf::new()
         } else {
@@ -146,6 +141,29 @@ impl Run<'_> {
         })?;
         let is_resumed = cursor.is_some() || parent.is_some_and(|parent| parent.is_resumed);
         Ok(Planned { plan, resource, takeover, skipped: RoaringTreemap::new(), is_resumed })
+    }
+
+    /// Files go on from their ledger, and so get nothing here.
+    fn resumption(
+        &self,
+        resource: &Resource,
+        takeover: &Takeover,
+        package: &Package,
+    ) -> Result<Resumption> {
+        if self.job.source.has_files() {
+            return Ok(Resumption::default());
+        }
+        let root = self.destination.table(&resource.table, &self.job.name)?;
+        if resource.write.starts_empty {
+            return Ok(Resumption { root, ..Resumption::default() });
+        }
+        let (cursor, _) = self.cursor(resource, root.as_slice(), takeover, package)?;
+        // What follows a state is only a part of the data.
+        let state = self.pipeline.source_state(&resource.table)?.filter(|_| keeps_state(resource));
+        if let Some(root) = &root {
+            check_sequel(resource, root, state.is_some())?;
+        }
+        Ok(Resumption { root, cursor, state })
     }
 
     /// For what is fetched or unpacked before it is read.

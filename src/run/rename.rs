@@ -3,7 +3,7 @@
 use super::Run;
 use super::history::History;
 use crate::error::{Error, Result};
-use crate::job::{Resource, SourceConfig};
+use crate::job::Resource;
 use crate::package::{Purpose, ResourceLoad};
 
 impl Run<'_> {
@@ -12,7 +12,7 @@ impl Run<'_> {
         if let Some(former) = self.options.adopt.as_ref().filter(|_| !self.options.dry_run) {
             return self.adopt(former).map(|()| true);
         }
-        if matches!(self.job.source, SourceConfig::Files(_) | SourceConfig::Piped(_)) {
+        if self.job.source.is_ad_hoc() {
             return Ok(false);
         }
         let (seals, what) = (

@@ -50,7 +50,7 @@ impl Run<'_> {
             }
             None => dlt.loads.iter().map(|id| time_of(id)).max().unwrap_or_default(),
         };
-        let is_news = is_first && !self.pipeline.ledger(&resource.ledger_name()).has_files()?
+        let is_news = is_first && !self.pipeline.ledger(&resource.ledger_name()).has_entries()?
             || self.pipeline.last_sealed()?.is_none_or(|last| time_of(&last.load_id) < until);
         if !(is_first || is_news) {
             return Ok(None);

@@ -180,8 +180,8 @@ impl Plan for Cut {
         &self.datasets
     }
 
-    fn has_decisions(&self) -> bool {
-        self.files.as_ref().is_some_and(Plan::has_decisions)
+    fn needs_seal(&self) -> bool {
+        self.files.as_ref().is_some_and(Plan::needs_seal)
     }
 
     fn waiting(&self) -> Option<&Waiting> {

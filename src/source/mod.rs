@@ -141,8 +141,9 @@ pub trait Plan {
         &[]
     }
 
-    /// Whether it found a file renamed or skips one, which other hosts must learn of.
-    fn has_decisions(&self) -> bool {
+    /// Whether other hosts must learn of it even if no row comes of it: it reads a file, skips one
+    /// or has found one renamed.
+    fn needs_seal(&self) -> bool {
         false
     }
 

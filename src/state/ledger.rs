@@ -41,7 +41,7 @@ impl Ledger<'_> {
         Ok(query.query_map(keys, read_record)?.collect::<Result<_, _>>()?)
     }
 
-    pub fn has_files(&self) -> Result<bool> {
+    pub fn has_entries(&self) -> Result<bool> {
         let query = "SELECT 1 FROM files WHERE pipeline = ? AND resource = ?";
         Ok(self.db.prepare(query)?.exists(params![self.pipeline, self.resource])?)
     }

@@ -173,7 +173,7 @@ impl Filesystem {
             self.require_folder()?;
         }
         let (waiting, waited, markers) = Default::default();
-        let are_named = !matches!(self.config, SourceConfig::Folder(_));
+        let are_named = self.config.is_ad_hoc();
         let mut gate = Gate {
             root,
             remote: remote.as_ref(),

@@ -277,8 +277,8 @@ impl Plan for FilePlan {
         self.is_due
     }
 
-    fn has_decisions(&self) -> bool {
-        !self.changes.forgotten.is_empty() || self.has_decisions
+    fn needs_seal(&self) -> bool {
+        self.is_due || !self.changes.forgotten.is_empty() || self.has_decisions
     }
 
     fn waiting(&self) -> Option<&Waiting> {
