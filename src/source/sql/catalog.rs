@@ -95,7 +95,7 @@ impl Catalog<'_> {
             }
             // The table innodb_trx is a copy, which stays stale for as long as anyone keeps reading it.
             MySql => "SHOW ENGINE INNODB STATUS",
-SqlServer => "SELECT CAST(transaction_id AS nvarchar(20)) FROM sys.dm_tran_session_transactions WHERE session_id <> @@SPID",
+            SqlServer => "SELECT CAST(transaction_id AS nvarchar(20)) FROM sys.dm_tran_session_transactions WHERE session_id <> @@SPID",
             Sqlite => return Ok(Some(Vec::new())),
         };
         let active = |line: &str| {

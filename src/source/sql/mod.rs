@@ -155,11 +155,13 @@ impl Database {
         Ok((select, notes))
     }
 
-    fn fetch(&self, resource: &Resource, stored: Stored, pieces: &[Piece]) -> Result<Fetched> {
-        let (mut select, notes) = self.select(resource, stored)?;
-        if let [Piece::Keys { column, from, to, .. }] = pieces {
-            select.narrow(column, from.map(|key| key.to_string()), to.map(|key| key.to_string()));
-        }
+    fn fetch(
+        &self,
+        resource: &Resource,
+        stored: Stored,
+        select: Select,
+        notes: Vec<String>,
+    ) -> Result<Fetched> {
         let looks_back = resource.incremental.as_ref().is_some_and(Incremental::looks_back);
         let table = if let From::Table(table) = &select.from { Some(table.clone()) } else { None };
         // A condition is best left to an index. Without one snapshot, only a window makes up for ranges.
@@ -327,10 +329,8 @@ impl Source for Database {
         shards: Option<usize>,
     ) -> Result<Option<Cut>> {
         let cut = || {
-            let (fetched, (select, _)) = (
-                self.fetch(resource, options.stored, &[])?,
-                self.select(resource, options.stored)?,
-            );
+            let (select, notes) = self.select(resource, options.stored)?;
+            let fetched = self.fetch(resource, options.stored, select.clone(), notes)?;
             let From::Table(table) = &select.from else { return Ok(None) };
             let Some(extent) = self.pool.ask(|catalog| catalog.key_extent(table, &select))? else {
                 return Ok(None);
@@ -352,9 +352,17 @@ impl Source for Database {
         pieces: &[Piece],
         options: &PlanOptions,
     ) -> Result<Box<dyn Plan>> {
-        let fetched = self
-            .pool
-            .until_stopped(options.progress, || self.fetch(resource, options.stored, pieces));
+        let fetched = self.pool.until_stopped(options.progress, || {
+            let (mut select, notes) = self.select(resource, options.stored)?;
+            if let [Piece::Keys { column, from, to, .. }] = pieces {
+                select.narrow(
+                    column,
+                    from.map(|key| key.to_string()),
+                    to.map(|key| key.to_string()),
+                );
+            }
+            self.fetch(resource, options.stored, select, notes)
+        });
         Ok(Box::new(fetched.at(&resource.table)?))
     }
 }
