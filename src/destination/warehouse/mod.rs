@@ -1,7 +1,6 @@
 //! SQL destinations, through ADBC drivers that are loaded at run time. Start at [`load`].
 
 mod catalog;
-mod children;
 mod dialect;
 mod driver;
 mod duckdb;

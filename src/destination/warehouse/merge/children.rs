@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 
-use super::dialect::scratch_name;
-use super::session::Session;
-use super::target::Target;
 use crate::destination::Tally;
+use crate::destination::warehouse::dialect::scratch_name;
+use crate::destination::warehouse::session::Session;
+use crate::destination::warehouse::target::Target;
 use crate::error::Result;
 use crate::schema::{Column, ColumnType, PARENT_ID, ROOT_ID, ROW_ID, is_within};
 
