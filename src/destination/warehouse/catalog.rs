@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::dialect::list;
 use super::records::{LOCK, RECORDS};
 use super::session::Session;
 use crate::destination::{StoredTable, dlt};
@@ -60,12 +61,29 @@ impl Listed {
 
 impl Catalog {
     pub fn read(session: &Session) -> Result<Self> {
+        Self::read_where(session, "TRUE", || session.records_in(FOLDER))
+    }
+
+    /// Of just these tables, since a dataset may have thousands.
+    pub fn read_some<'a>(session: &Session, names: impl Iterator<Item = &'a str>) -> Result<Self> {
+        let (dialect, names) =
+            (session.dialect, Vec::from_iter(names.chain([LOCK, RECORDS, dlt::LOADS])));
+        let spelled = list(&names, |name| format!("LOWER({})", dialect.text(&dialect.fold(name))));
+        let records = || session.records_at(names.iter().map(|name| format!("{FOLDER}/{name}")));
+        Self::read_where(session, &format!("LOWER(table_name) IN ({spelled})"), records)
+    }
+
+    fn read_where(
+        session: &Session,
+        condition: &str,
+        records: impl FnOnce() -> Result<Vec<(String, String)>>,
+    ) -> Result<Self> {
         let dialect = session.dialect;
         let rows = session.rows(&format!(
             "SELECT table_name, column_name, data_type, is_nullable, numeric_precision, numeric_scale \
              FROM information_schema.columns \
              WHERE table_catalog = current_database() AND LOWER(table_schema) = LOWER({}) \
-             ORDER BY table_name, ordinal_position",
+             AND {condition} ORDER BY table_name, ordinal_position",
             dialect.text(&session.dataset)
         ))?;
         let listed = |row: &Vec<String>| Listed {
@@ -87,7 +105,7 @@ impl Catalog {
         let has_records = tables.remove(LOCK).and(tables.remove(RECORDS)).is_some();
         if has_records {
             session.check_format()?;
-            for (path, json) in session.records_in(FOLDER)? {
+            for (path, json) in records()? {
                 if let Some(table) = tables.get_mut(&path[FOLDER.len() + 1..]) {
                     table.record = Some(serde_json::from_str(&json)?);
                 }

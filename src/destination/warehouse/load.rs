@@ -93,8 +93,12 @@ impl<'a> Loader<'a> {
         })
     }
 
+    fn catalog(&self, session: &Session) -> Result<Catalog> {
+        Catalog::read_some(session, self.package.tables().map(|table| table.name.as_str()))
+    }
+
     fn targets(&self) -> Result<Option<Targets<'a>>> {
-        let catalog = Catalog::read(self.session)?;
+        let catalog = self.catalog(self.session)?;
         let resources =
             self.package.resources.iter().filter(|resource| !resource.tables.is_empty());
         let family = |resource: &'a ResourceLoad| {
@@ -111,13 +115,13 @@ impl<'a> Loader<'a> {
     fn migrate_ahead(&self) -> Result<Vec<(String, Column)>> {
         let (session, second) = (self.session, self.session.another()?);
         let added = session.transact(|| {
-            let (before, mut added) = (Catalog::read(&second)?, Vec::new());
+            let (before, mut added) = (self.catalog(&second)?, Vec::new());
             for target in self.targets()?.iter().flatten().flatten() {
                 let name = &target.load.name;
                 match target.migrate(&second) {
                     // A writer that knows nothing of the lock may have been quicker.
                     Err(_)
-                        if Catalog::read(&second)?.tables.get(name) != before.tables.get(name) =>
+                        if self.catalog(&second)?.tables.get(name) != before.tables.get(name) =>
                     {
                         return Err(Pauses::lost());
                     }

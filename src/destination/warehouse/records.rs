@@ -3,6 +3,7 @@
 //! `_freshet_records` holds what `_freshet/` does in a folder: seals, and a record of each table.
 //! Every transaction first updates the one row of `_freshet_lock`, so they follow one another.
 
+use super::dialect::list;
 use super::driver::lock;
 use super::session::Session;
 use crate::destination::check_version;
@@ -81,6 +82,11 @@ impl Session {
     /// Each with its path.
     pub fn records_in(&self, folder: &str) -> Result<Vec<(String, String)>> {
         self.records_where(&self.is_in(folder))
+    }
+
+    /// Each with its path. There must be a path to ask for.
+    pub fn records_at(&self, paths: impl Iterator<Item = String>) -> Result<Vec<(String, String)>> {
+        self.records_where(&format!("path IN ({})", list(paths, |path| self.dialect.text(&path))))
     }
 
     pub fn names_in(&self, folder: &str) -> Result<Vec<String>> {
