@@ -86,6 +86,36 @@ fn the_coordinator_may_die_at_any_step() {
 }
 
 #[test]
+fn a_failed_seal_calls_for_a_new_plan_only_if_files_are_lost() {
+    let project = planned("");
+    project.work_all();
+    let full = project.freshet_with("shards commit job", &[("FRESHET_STORE", "full 1")]);
+    assert!(!full.fails(1, &["space"]).stderr.contains("--anew"));
+    let files = project.files_holding("");
+    project.remove(files.iter().find(|path| path.ends_with(".parquet")).unwrap());
+    project.freshet("shards commit job").fails(1, &["`freshet shards plan job --anew`"]);
+}
+
+#[test]
+fn spark_submit_is_looked_for_and_blamed_only_if_it_is_missing() {
+    let with = |submit: &str| {
+        let project = Project::with_job(&format!(
+            "engine = 'spark'\nspark.submit = ['{submit}']\nresources.rows.glob = '*'"
+        ));
+        project.land("a.jsonl", records([1]));
+        project
+    };
+    for command in ["check", "run job"] {
+        with("no-such-submit --master yarn")
+            .freshet(command)
+            .fails(1, &["`spark.submit`: there is no program", "apart"]);
+    }
+    let project = with("false");
+    project.freshet("check").succeeds();
+    assert!(!project.run().fails(1, &["`false` ended with"]).stderr.contains("hint"));
+}
+
+#[test]
 fn an_unfinished_plan_goes_on_where_it_was() {
     let project = planned("");
     project.freshet("shards work job 1").succeeds();

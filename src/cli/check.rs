@@ -9,6 +9,7 @@ use crate::job::{Job, Place, Project, Resource, SqlRefresh};
 use crate::normalize::Tuning;
 use crate::run::stored_family;
 use crate::schema::ColumnType;
+use crate::shard::find_submitter;
 use crate::source;
 
 #[derive(Default, Serialize)]
@@ -47,6 +48,7 @@ pub fn check(project: &Project, job: Option<String>, json: bool) -> Result<()> {
 impl Checked {
     fn check_job(&mut self, project: &Project) -> Result<()> {
         let job = project.job(&self.job)?;
+        job.spark.as_deref().map(find_submitter).transpose()?;
         let destination = destination::open(&job.destination).at("cannot find the destination")?;
         destination.check().at("cannot write to the destination")?;
         if let Some(publisher) =

@@ -62,7 +62,7 @@ pub(super) enum SourceKeys {
 #[serde(deny_unknown_fields)]
 pub(super) struct NoKeys {}
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CommandConfig {
     pub command: Vec<String>,

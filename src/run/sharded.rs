@@ -157,7 +157,7 @@ impl Run<'_> {
         crate::faults::failpoint("staged");
         let (folder, workshop) = (self.folder_of(package), self.workshop(package));
         self.step(Stage::Seal, None, |run| run.destination.seal(package, &folder, &workshop))
-            .map_err(|error| error.with_hint(shard::PLAN_ANEW))?;
+            .map_err(|error| board.explain_failed_seal(package, error))?;
         crate::faults::failpoint("sealed");
         // Whoever has sealed this number, that package is the one to load.
         let (number, pending) = self.catch_up()?;

@@ -18,6 +18,7 @@ use super::{FORMAT_VERSION, Order, Outcome, Plan, Read};
 use crate::destination::{Destination, Stores, check_format};
 use crate::error::{At, Error, Result};
 use crate::normalize::Lessons;
+use crate::package::Package;
 use crate::parallel;
 use crate::schema::is_within;
 use crate::source::Cut;
@@ -26,9 +27,6 @@ use crate::storage::Storage;
 /// Each round settles one more level of nested types.
 const MAX_ROUNDS: u64 = 30;
 const PLANNING: TimeDelta = TimeDelta::hours(1);
-
-pub const PLAN_ANEW: &str =
-    "if files of the plan are lost, start again with `freshet shards plan JOB --anew`";
 
 pub struct Board {
     pub plan: Plan,
@@ -208,6 +206,24 @@ impl Board {
         Ok(seal.iter().flat_map(|seal| seal.files()).map(|(_, file)| file.name.clone()).collect())
     }
 
+    /// Only the loss of a worker's file calls for a new plan.
+    pub fn explain_failed_seal(&self, package: &Package, error: Error) -> Error {
+        let prefix = package.shard_prefix();
+        let has_lost_files = package.tables().any(|table| {
+            let mut ours = table.files.iter().filter(|file| file.name.starts_with(&prefix));
+            self.uploads
+                .list(&table.name)
+                .is_ok_and(|names| ours.any(|file| names.binary_search(&file.name).is_err()))
+        });
+        if !has_lost_files {
+            return error;
+        }
+        error.with_hint(format!(
+            "files of the plan are lost; start again with `freshet shards plan {} --anew`",
+            package.job
+        ))
+    }
+
     /// For a plan whose number is sealed or that is given up. What no seal lists goes, and then the plan.
     pub fn clear(self, destination: &dyn Destination) -> Result<()> {
         let (kept, prefix) = (self.sealed_files(destination)?, self.plan.package.shard_prefix());
@@ -229,6 +245,7 @@ fn put(folder: &Storage, name: &str, value: &impl Serialize) -> Result<bool> {
 }
 
 fn get<T: DeserializeOwned>(folder: &Storage, name: &str) -> Result<T> {
-    let json = folder.get(name)?.ok_or_else(|| Error::system("it is gone").with_hint(PLAN_ANEW));
+    let hint = "start again with `freshet shards plan JOB --anew`";
+    let json = folder.get(name)?.ok_or_else(|| Error::system("it is gone").with_hint(hint));
     json.and_then(|json| Ok(serde_json::from_slice(&json)?)).at(format!("the plan's file {name}"))
 }

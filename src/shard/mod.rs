@@ -12,8 +12,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use board::{Board, PLAN_ANEW, Standing};
-pub use spark::submit;
+pub use board::{Board, Standing};
+pub use spark::{find_submitter, submit};
 pub use work::work;
 
 use crate::error::{Error, Kind, Result};

@@ -22,7 +22,7 @@ use std::time::Duration;
 use roaring::RoaringTreemap;
 use serde_json::Value;
 
-pub use command::run_program;
+pub use command::{find_program, run_program};
 pub use cut::{Cut, Piece, digests};
 pub use filesystem::{Inherited, Noticed, Sign, Waiting, is_input};
 pub use reading::read_good_inputs;

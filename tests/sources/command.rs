@@ -145,3 +145,12 @@ fn a_tap_that_never_sends_the_stream_keeps_no_state_and_its_settings_stay_hidden
     project.write("broken", "");
     assert!(!project.run().fails(1, &["client_secret"]).stderr.contains("hunter"));
 }
+
+#[test]
+fn check_looks_for_a_program_on_the_path_that_the_job_gives_it() {
+    let project =
+        Project::with_source("type = 'command'\ncommand = ['tool']\nenv.PATH = 'bin'", "");
+    project.freshet("check").fails(1, &["there is no program `tool`"]);
+    project.write("bin/tool", "");
+    project.freshet("check").succeeds();
+}

@@ -17,6 +17,7 @@ use crate::job::{CommandConfig, Protocol, Resource, Secrets, WordOr};
 use crate::lineage::Dataset;
 use crate::progress::Progress;
 use process::Process;
+pub use process::find_program;
 
 /// A state is kept in a seal each time that it changes.
 const MAX_STATE_BYTES: usize = 16 << 20;
@@ -122,26 +123,17 @@ impl Source for Program {
     }
 
     fn check(&self, resource: &Resource) -> Result<String> {
+        find_program(&self.config)?;
         let program = &self.config.command[0];
-        let folders = if program.contains('/') {
-            vec![self.config.project.clone()]
-        } else {
-            std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect()
-        };
-        match folders.iter().any(|folder| folder.join(program).is_file()) {
-            true if self.config.protocol == Protocol::Singer => {
-                Ok(format!("the stream `{}` of `{program}`", singer::stream_of(resource)))
+        Ok(match self.config.protocol {
+            Protocol::Records => format!("`{program}` is there, and was not run"),
+            Protocol::Singer => {
+                format!("the stream `{}` of `{program}`", singer::stream_of(resource))
             }
-            true => Ok(format!("`{program}` is there, and was not run")),
-            false => Err(Error::system(format!("there is no program `{program}`"))),
-        }
+        })
     }
 
-    fn describe(
-        &self,
-        resource: &Resource,
-        progress: &crate::progress::Progress,
-    ) -> Result<Resource> {
+    fn describe(&self, resource: &Resource, progress: &Progress) -> Result<Resource> {
         match self.config.protocol {
             Protocol::Records => Ok(resource.clone()),
             Protocol::Singer => self.describe_stream(resource, progress),

@@ -16,6 +16,20 @@ use crate::storage::block_until_stopped;
 const TAIL_LINES: usize = 10;
 const TAIL_BYTES: usize = 16 << 10;
 
+const NO_SHELL: &str = "list the program and each of its arguments apart; no shell reads them";
+
+/// Looks for the program where starting it would, and runs nothing.
+pub fn find_program(config: &CommandConfig) -> Result<()> {
+    let program = &config.command[0];
+    let path = config.env.get("PATH").map(|path| path.0.clone()).or(crate::variable("PATH"));
+    let path = if program.contains('/') { "." } else { path.as_deref().unwrap_or("/bin:/usr/bin") };
+    std::env::split_paths(path)
+        .any(|folder| config.project.join(folder).join(program).is_file())
+        .ok_or_else(|| {
+            Error::system(format!("there is no program `{program}`")).with_hint(NO_SHELL)
+        })
+}
+
 pub struct Process<'a> {
     pub command: Command,
     config: &'a CommandConfig,
@@ -51,7 +65,7 @@ impl<'a> Process<'a> {
         let program = &self.config.command[0];
         block_until_stopped(progress, async {
             let mut child = self.command.spawn().map_err(|error| {
-                Error::system(format!("cannot start `{program}`: {error}")).with_hint("`command` lists the program and each of its arguments apart; no shell reads it")
+                Error::system(format!("cannot start `{program}`: {error}")).with_hint(NO_SHELL)
             })?;
             let (output, mut errors) = child
                 .stdout
