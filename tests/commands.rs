@@ -115,3 +115,13 @@ fn jobs_share_sources_destinations_and_defaults() {
     project.run().succeeds();
     assert_eq!((project.ids("a"), project.ids("b")), (vec![1], vec![2]));
 }
+
+#[test]
+fn check_and_schema_name_tables_as_a_run_does_in_a_dataset_from_dlt() {
+    let project = Project::with_job("resources.'größe'.glob = '*'");
+    project.write("lake/bronze/_dlt_loads/init", "");
+    project.land("a.jsonl", records([1]));
+    for command in ["run job", "check", "schema"] {
+        project.freshet(command).succeeds().prints("gr_e");
+    }
+}

@@ -7,7 +7,7 @@ use crate::destination::{self, Destination, Workshop};
 use crate::error::{At, Error, Result};
 use crate::job::{Job, Place, Project, Resource, SqlRefresh};
 use crate::normalize::Tuning;
-use crate::run::stored_family;
+use crate::run::{named_for, stored_family};
 use crate::schema::ColumnType;
 use crate::shard::find_submitter;
 use crate::source;
@@ -57,7 +57,7 @@ impl Checked {
             publisher.check_sql().at("cannot refresh the SQL endpoint")?;
         }
         let source = source::open(&job, &project.state);
-        let job = source.expand(&job)?;
+        let job = named_for(destination.as_ref(), source.expand(&job)?, false)?;
         for resource in &job.resources {
             let found = source
                 .describe(resource, &Default::default())

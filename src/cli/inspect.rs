@@ -7,7 +7,7 @@ use super::text;
 use crate::destination;
 use crate::error::Result;
 use crate::job::Project;
-use crate::run::{ColumnReport, Report, stored_family};
+use crate::run::{ColumnReport, Report, named_for, stored_family};
 use crate::state::{PackageRow, State, Status};
 use crate::words::time;
 
@@ -117,6 +117,7 @@ pub fn schema(project: &Project, job: Option<String>, json: bool) -> Result<()> 
         let job = project.job(&name)?;
         let job = crate::source::open(&job, &project.state).expand(&job)?;
         let destination = destination::open(&job.destination)?;
+        let job = named_for(destination.as_ref(), job, false)?;
         for resource in &job.resources {
             for stored in stored_family(destination.as_ref(), &job, resource)?.0 {
                 let (url, columns) = (

@@ -203,19 +203,26 @@ fn with_run<T>(
     }
 }
 
-/// Gives the job with all its resources, under dlt's names if the dataset is dlt's.
+/// Also gives the job with all its resources.
 fn connect<'a>(
     job: &'a Job,
     source: &dyn Source,
     pipeline: &Pipeline,
     options: &Options,
 ) -> Result<(Box<dyn Destination>, Cow<'a, Job>)> {
-    let (destination, mut job) = (destination::open(&job.destination)?, source.expand(job)?);
+    let (destination, job) = (destination::open(&job.destination)?, source.expand(job)?);
     look_ahead(destination.as_ref(), &job, pipeline)?;
-    if destination.is_from_dlt(!options.dry_run)? {
-        job = Cow::Owned(job.with_dlt_naming()?);
-    }
+    let job = named_for(destination.as_ref(), job, !options.dry_run)?;
     Ok((destination, job))
+}
+
+/// The job under dlt's names if the dataset is dlt's, which is put on record if `records`.
+pub fn named_for<'a>(
+    destination: &dyn Destination,
+    job: Cow<'a, Job>,
+    records: bool,
+) -> Result<Cow<'a, Job>> {
+    if destination.is_from_dlt(records)? { job.with_dlt_naming().map(Cow::Owned) } else { Ok(job) }
 }
 
 fn look_ahead(destination: &dyn Destination, job: &Job, pipeline: &Pipeline) -> Result<()> {
