@@ -103,6 +103,16 @@ enum Kind {
 }
 
 impl DestinationConfig {
+    /// Its `type` in the job file.
+    pub fn type_name(&self) -> &'static str {
+        match &self.place {
+            Place::Delta(_) => "delta",
+            Place::Files(..) => "filesystem",
+            Place::Warehouse(own) if own.product == Product::DuckDb => "duckdb",
+            Place::Warehouse(_) => "snowflake",
+        }
+    }
+
     /// As the job names it. In a lakehouse's Tables/, the tables may lie elsewhere.
     pub fn dataset_location(&self) -> Option<Location> {
         match &self.place {

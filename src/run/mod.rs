@@ -161,6 +161,7 @@ fn with_run<T>(
         let connected = connect(job, source.as_ref(), &pipeline, options);
         report.add_step(Stage::Connect, None, started, connected.as_ref().err());
         report.source = source.url();
+        report.destination_type = job.destination.type_name().to_owned();
         for resource in &connected.as_ref().map_or(job, |(_, job)| job).resources {
             report.add_inputs(&resource.table, source.datasets(resource));
         }

@@ -132,6 +132,8 @@ fn output(report: &Report, table: &TableReport) -> Value {
             .flat_map(|input| column.sources.iter().map(move |path| origin(input, path)));
         origins.insert(column.name.clone(), json!({"inputFields": Vec::from_iter(fields)}));
     }
+    let storage = (report.destination_type == "delta")
+        .then(|| json!({"storageLayer": "delta", "fileFormat": "parquet"}));
     let change = match table {
         TableReport { added_columns, columns, .. } if added_columns.len() == columns.len() => {
             Some("CREATE")
@@ -145,7 +147,7 @@ fn output(report: &Report, table: &TableReport) -> Value {
             "schema": {"fields": Vec::from_iter(fields)},
             "columnLineage": {"fields": origins},
             "version": {"datasetVersion": table.version.to_string()},
-            "storage": {"storageLayer": "delta", "fileFormat": "parquet"},
+            "storage": storage,
             "lifecycleStateChange": change.map(|change| json!({"lifecycleStateChange": change})),
         })),
         "outputFacets": facets(json!({"outputStatistics": {"rowCount": table.rows, "size": table.bytes}})),

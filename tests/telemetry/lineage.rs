@@ -213,3 +213,18 @@ fn runs_load_into_tables_once_each_even_after_the_state_is_lost() {
     );
     assert_eq!(of_job("schema_changes", "source_path"), json!(["id", "New Key"]));
 }
+
+#[test]
+fn only_a_delta_table_is_said_to_be_one() {
+    for (kind, layer) in [("delta", json!("delta")), ("filesystem", Value::Null)] {
+        let (project, endpoint) = (Project::empty(), Receiver::start());
+        let destination =
+            format!("destination = {{ type = '{kind}', url = 'lake', dataset = 'a' }}");
+        project.set_job("job", &format!("{destination}\nresources.rows.glob = '*'\n[source]\ntype = 'filesystem'\nurl = 'landing'"));
+        project.land("a.jsonl", records([1]));
+        project.freshet_with("run job", &[("OPENLINEAGE_URL", &endpoint.url)]).succeeds();
+        let facets = &endpoint.json(PATH)[1]["outputs"][0]["facets"];
+        assert!(facets["schema"].is_object());
+        assert_eq!(facets["storage"]["storageLayer"], layer);
+    }
+}

@@ -34,6 +34,8 @@ pub struct Report {
     #[serde(flatten)]
     pub time: Interval,
     pub source: String,
+    #[serde(default)]
+    pub destination_type: String,
     pub package: Option<u64>,
     pub load_id: Option<String>,
     /// The package that the run left pending.
@@ -182,7 +184,8 @@ impl Report {
     }
 
     pub(crate) fn as_started(&self) -> Self {
-        let Self { run_id, ticks, due_at, parent, time, source, inputs, .. } = self.clone();
+        let Self { run_id, ticks, due_at, parent, time, source, destination_type, inputs, .. } =
+            self.clone();
         let time = Interval { ended_at: time.started_at, ..time };
         Self {
             run_id,
@@ -191,6 +194,7 @@ impl Report {
             parent,
             time,
             source,
+            destination_type,
             inputs,
             ..Self::start(&self.job, self.trigger)
         }
