@@ -1,6 +1,7 @@
 //! Shares numbered pieces of work among threads.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::error::{Error, Result, guarded};
 
@@ -40,4 +41,13 @@ pub fn map<T: Send>(
     let mut done: Vec<_> = fold(threads, count, step, Ok)?.into_iter().flatten().collect();
     done.sort_by_key(|(piece, _)| *piece);
     Ok(done.into_iter().map(|(_, result)| result).collect())
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// A panic becomes an error of its own, so one under the lock need not spread.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use chrono::Utc;
@@ -17,6 +17,7 @@ use super::entry::Entry;
 use super::supervisor::Supervisor;
 use crate::error::{Error, Result, guarded};
 use crate::job::{Job, SourceConfig};
+use crate::parallel::lock;
 use crate::run::Cause;
 use crate::source::{self, Sign};
 use crate::storage::runtime;
@@ -100,12 +101,11 @@ fn watch<'a>(
 ) -> Option<RecommendedWatcher> {
     let (inbox, to) = (inbox.clone(), mailbox.clone());
     let on_event = move |event| {
-        let mut held = inbox.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = lock(&inbox);
         if held.files.is_empty() && held.folders.is_empty() && !held.has_overflowed {
             let inbox = inbox.clone();
             to.post(move |supervisor| {
-                let events =
-                    std::mem::take(&mut *inbox.lock().unwrap_or_else(PoisonError::into_inner));
+                let events = std::mem::take(&mut *lock(&inbox));
                 supervisor.take_in(events)
             });
         }

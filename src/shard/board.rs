@@ -9,7 +9,6 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use bytes::Bytes;
 use chrono::{TimeDelta, Utc};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -238,10 +237,8 @@ impl Board {
     }
 }
 
-/// False if something else is there. A request that was repeated after a lost reply finds its own.
 fn put(folder: &Storage, name: &str, value: &impl Serialize) -> Result<bool> {
-    let json = Bytes::from(serde_json::to_vec(value)?);
-    Ok(folder.put_if_absent(name, json.clone())? || folder.get(name)? == Some(json))
+    folder.claim(name, serde_json::to_vec(value)?.into())
 }
 
 fn get<T: DeserializeOwned>(folder: &Storage, name: &str) -> Result<T> {

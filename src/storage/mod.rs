@@ -130,6 +130,11 @@ impl Storage {
         }
     }
 
+    /// False if something else is there. A request that was repeated after a lost reply finds its own.
+    pub fn claim(&self, path: &str, bytes: Bytes) -> Result<bool> {
+        Ok(self.put_if_absent(path, bytes.clone())? || self.get(path)? == Some(bytes))
+    }
+
     /// Puts synced local files into a folder under their own names. It may be called twice.
     pub fn upload(&self, files: &[PathBuf], folder: &str) -> Result<()> {
         if let Some(root) = self.location.as_local() {

@@ -1,9 +1,10 @@
 //! Warns of trouble with a receiver once, for as long as it stays the same.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::error::Result;
+use crate::parallel::lock;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Topic {
@@ -25,7 +26,7 @@ impl Troubles {
     }
 
     pub fn note(&self, topic: Topic, outcome: Result<()>) {
-        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = lock(&self.current);
         let Err(error) = outcome else { return drop(current.remove(&topic)) };
         let effect = match topic {
             Topic::Signal(_) => "the OpenTelemetry collector did not take everything",

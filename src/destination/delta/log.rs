@@ -228,10 +228,8 @@ impl<'a> Log<'a> {
 
     /// A strict compare-and-swap: false if that version exists.
     pub fn append(&self, version: u64, actions: Bytes) -> Result<bool> {
-        let (path, old) = (entry_path(version), self.heads.take(self.name));
-        // A request that was repeated after a lost reply finds its own entry.
-        let is_ours = self.storage.put_if_absent(&path, actions.clone())?
-            || self.storage.get(&path)? == Some(actions);
+        let old = self.heads.take(self.name);
+        let is_ours = self.storage.claim(&entry_path(version), actions)?;
         match old {
             Some(Head::Seen(Some(old))) if is_ours => self.heads.put(self.name, Head::Passed(old)),
             _ if is_ours => {}

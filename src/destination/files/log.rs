@@ -102,11 +102,7 @@ impl Log {
 
     /// False if its version exists.
     pub fn append(&self, entry: &Entry) -> Result<bool> {
-        let (path, json) =
-            (format!("{}.json", entry.version), bytes::Bytes::from(serde_json::to_vec(entry)?));
-        // A request that was repeated after a lost reply finds its own entry.
-        Ok(self.storage.put_if_absent(&path, json.clone())?
-            || self.storage.get(&path)? == Some(json))
+        self.storage.claim(&format!("{}.json", entry.version), serde_json::to_vec(entry)?.into())
     }
 
     /// From `head` back to the first.

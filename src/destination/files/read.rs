@@ -34,7 +34,7 @@ pub struct FileReader {
 
 impl FileReader {
     pub fn into_parts(self) -> Vec<Arc<dyn Reader>> {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = crate::parallel::cores();
         let part = |files: &[_]| {
             Arc::new(Self { storage: self.storage.clone(), files: files.to_vec() }) as _
         };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use adbc_core::options::{AdbcVersion, OptionDatabase, OptionValue};
@@ -11,6 +11,7 @@ use adbc_driver_manager::{ManagedDatabase, ManagedDriver};
 
 use crate::error::{At, Error, Kind, Result};
 use crate::job::{Product, WarehouseConfig};
+use crate::parallel::lock;
 
 /// For a DuckDB file that is in use. A run then tries again, as after any passing failure.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -34,10 +35,6 @@ pub struct Lease {
     pub writer: Arc<Mutex<()>>,
     pub may_write: bool,
     shared_as: Option<PathBuf>,
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Lease {

@@ -26,10 +26,11 @@ use super::{
 use crate::error::{Error, Kind, Result};
 use crate::job::{Product, WarehouseConfig};
 use crate::package::{Package, ResourceLoad, TableLoad};
+use crate::parallel::lock;
 use crate::schema::{Column, TableSchema};
 use crate::storage::{Location, Storage};
 use catalog::{Catalog, Field};
-use driver::{Lease, lock};
+use driver::Lease;
 use load::Loader;
 use read::TableReader;
 use session::Session;

@@ -4,10 +4,10 @@
 //! Every transaction first updates the one row of `_freshet_lock`, so they follow one another.
 
 use super::dialect::list;
-use super::driver::lock;
 use super::session::Session;
 use crate::destination::check_version;
 use crate::error::Result;
+use crate::parallel::lock;
 
 pub const RECORDS: &str = "_freshet_records";
 pub const LOCK: &str = "_freshet_lock";

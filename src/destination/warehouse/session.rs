@@ -9,9 +9,10 @@ use arrow::datatypes::SchemaRef;
 use arrow::util::display::array_value_to_string;
 
 use super::dialect::{self, Dialect};
-use super::driver::{Lease, explain, lock};
+use super::driver::{Lease, explain};
 use crate::error::Result;
 use crate::job::WarehouseConfig;
+use crate::parallel::lock;
 
 pub struct Session {
     connection: Mutex<ManagedConnection>,

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -18,6 +18,7 @@ use super::request::{Request, set_param};
 use crate::error::{Error, Kind, Result};
 use crate::job::Secrets;
 use crate::job::rest::{Auth, Endpoint, KeyLocation, OAuth, RestConfig};
+use crate::parallel::lock;
 use crate::storage::{Secret, http};
 
 const MAX_REDIRECTS: usize = 10;
@@ -132,11 +133,11 @@ impl Client {
     }
 
     fn all_tokens(&self) -> Vec<Arc<Tokens>> {
-        self.tokens.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.tokens).clone()
     }
 
     fn tokens_for(&self, keys: &OAuth) -> Arc<Tokens> {
-        let mut all = self.tokens.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&self.tokens);
         let known = all.iter().find(|tokens| tokens.keys == *keys).cloned();
         known.unwrap_or_else(|| {
             all.push_mut(Tokens::new(keys.clone(), &self.project).into()).clone()
@@ -144,7 +145,7 @@ impl Client {
     }
 
     fn hold_back(&self, until: Instant) {
-        let mut next = self.next_start.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut next = lock(&self.next_start);
         *next = until.max(*next);
     }
 
@@ -153,10 +154,7 @@ impl Client {
             self.config.rate_limit.map_or(Duration::ZERO, |rate| rate.1.div_f64(rate.0 as f64));
         loop {
             let until = {
-                let (mut next, now) = (
-                    self.next_start.lock().unwrap_or_else(PoisonError::into_inner),
-                    Instant::now(),
-                );
+                let (mut next, now) = (lock(&self.next_start), Instant::now());
                 if *next <= now {
                     *next = now + gap;
                     return;

@@ -12,7 +12,7 @@ mod sqlite;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arrow::util::display::array_value_to_string;
@@ -24,6 +24,7 @@ use crate::format::Stream;
 use crate::job::{DatabaseConfig, Engine, Incremental, Job, Resource};
 use crate::lineage::Dataset;
 use crate::normalize::Lookback;
+use crate::parallel::lock;
 use crate::progress::Progress;
 use crate::schema::{ColumnType, Point};
 use crate::words::count;
@@ -82,8 +83,7 @@ impl Database {
     }
 
     fn schema(&self, name: Option<&str>) -> Result<Arc<Schema>> {
-        let (mut schemas, given) =
-            (self.schemas.lock().unwrap_or_else(PoisonError::into_inner), name.map(str::to_owned));
+        let (mut schemas, given) = (lock(&self.schemas), name.map(str::to_owned));
         if let Some(known) = schemas.get(&given) {
             return Ok(known.clone());
         }

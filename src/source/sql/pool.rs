@@ -1,7 +1,7 @@
 //! A run's connections to its database, and the reading of one SELECT over several of them.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
@@ -14,6 +14,7 @@ use super::{Session, mssql, mysql, postgres, sqlite};
 use crate::error::Result;
 use crate::format::{Batches, produce};
 use crate::job::{DatabaseConfig, Engine};
+use crate::parallel::lock;
 use crate::progress::Progress;
 
 /// With more ranges than connections, gaps in the keys matter less.
@@ -53,7 +54,7 @@ impl Pool {
     }
 
     fn give_back(&self, session: Box<dyn Session>) {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(session);
+        lock(&self.idle).push(session);
     }
 
     /// A connection that meets an error is closed.
@@ -110,7 +111,7 @@ impl Pool {
 
     /// Connections that see the same rows if the engine can arrange that, and the ranges to share among them.
     fn begin(&self, select: &Select, may_split: bool) -> Result<(Sessions, Vec<Option<String>>)> {
-        let usual = std::thread::available_parallelism().map_or(1, usize::from).min(4);
+        let usual = crate::parallel::cores().min(4);
         let (engine, count, mut lead) =
             (select.engine, self.config.connections.unwrap_or(usual), self.take()?);
         let mut catalog = Catalog(engine, lead.as_mut());
@@ -150,5 +151,5 @@ impl Pool {
 }
 
 fn pop<T>(stack: &Mutex<Vec<T>>) -> Option<T> {
-    stack.lock().unwrap_or_else(PoisonError::into_inner).pop()
+    lock(stack).pop()
 }
