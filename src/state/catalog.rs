@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use rusqlite::params;
 use serde::Serialize;
 
-use super::State;
+use super::{State, Statements};
 use crate::error::Result;
 use crate::lineage::{self, Flow};
 
@@ -58,29 +58,23 @@ fn load_at(row: &rusqlite::Row) -> rusqlite::Result<Load> {
 impl State {
     pub fn record_flow(&self, input: &str, load: &Load) -> Result<()> {
         let Load { output, job, run_id, version, time } = load;
-        let mut insert =
-            self.db.prepare_cached("INSERT OR REPLACE INTO flows VALUES (?, ?, ?, ?, ?, ?)")?;
-        Ok(insert
-            .execute(params![output, input, job, run_id, version, time.timestamp_micros()])
-            .map(drop)?)
+        let insert = "INSERT OR REPLACE INTO flows VALUES (?, ?, ?, ?, ?, ?)";
+        self.db.run(insert, params![output, input, job, run_id, version, time.timestamp_micros()])
     }
 
     pub fn record_undo(&self, load: &Load) -> Result<()> {
         let Load { output, job, run_id, version, time } = load;
         let update =
             "UPDATE flows SET run_id = ?, version = ?, time = ? WHERE output = ? AND job = ?";
-        Ok(self
-            .db
-            .execute(update, params![run_id, version, time.timestamp_micros(), output, job])
-            .map(drop)?)
+        self.db.run(update, params![run_id, version, time.timestamp_micros(), output, job])
     }
 
     pub fn forget_flows(&self, output: &str) -> Result<()> {
-        Ok(self.db.execute("DELETE FROM flows WHERE output = ?", [output]).map(drop)?)
+        self.db.run("DELETE FROM flows WHERE output = ?", [output])
     }
 
     pub fn flows(&self) -> Result<Vec<Flow>> {
-        let flows = self.all(
+        let flows = self.db.all(
             "SELECT job, input, output FROM flows ORDER BY output, input, job",
             [],
             |row| {
@@ -93,7 +87,7 @@ impl State {
 
     /// One for each table.
     pub fn last_loads(&self) -> Result<Vec<Load>> {
-        self.all(
+        self.db.all(
             "SELECT output, job, run_id, version, max(time) AS time FROM flows GROUP BY output",
             [],
             load_at,
@@ -121,33 +115,34 @@ impl State {
     ) -> Result<()> {
         let Load { output, job, run_id, version, time } = load;
         let (sources, time) = (serde_json::to_string(sources)?, time.timestamp_micros());
-        let mut insert = self
-            .db
-            .prepare_cached("INSERT INTO schema_changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
-        Ok(insert
-            .execute(params![
-                output, name, data_type, sources, is_added, job, run_id, version, time
-            ])
-            .map(drop)?)
+        let insert = "INSERT INTO schema_changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        self.db.run(
+            insert,
+            params![output, name, data_type, sources, is_added, job, run_id, version, time],
+        )
     }
 
     /// The oldest first.
     pub fn schema_changes(&self, output: &str) -> Result<Vec<SchemaChange>> {
-        self.all("SELECT * FROM schema_changes WHERE output = ? ORDER BY rowid", [output], |row| {
-            Ok(SchemaChange {
-                name: row.get("name")?,
-                data_type: row.get("data_type")?,
-                sources: serde_json::from_str(&row.get::<_, String>("sources")?)
-                    .unwrap_or_default(),
-                load: row.get::<_, bool>("is_added")?.then(|| load_at(row)).transpose()?,
-            })
-        })
+        self.db.all(
+            "SELECT * FROM schema_changes WHERE output = ? ORDER BY rowid",
+            [output],
+            |row| {
+                Ok(SchemaChange {
+                    name: row.get("name")?,
+                    data_type: row.get("data_type")?,
+                    sources: serde_json::from_str(&row.get::<_, String>("sources")?)
+                        .unwrap_or_default(),
+                    load: row.get::<_, bool>("is_added")?.then(|| load_at(row)).transpose()?,
+                })
+            },
+        )
     }
 
     pub fn unfinished(&self) -> Result<Vec<Unfinished>> {
         let query = "SELECT job, dataset_url, subject, NULL FROM packages JOIN pipelines ON id = pipeline WHERE status != 'loaded'
                      UNION SELECT job, dataset_url, number, resource FROM failures JOIN pipelines ON id = pipeline";
-        self.all(query, [], |row| {
+        self.db.all(query, [], |row| {
             let (job, dataset_url, number, failed_table) = row.try_into()?;
             Ok(Unfinished { job, dataset_url, number, failed_table })
         })
@@ -156,7 +151,7 @@ impl State {
     pub fn skipped_files(&self, limit: u32) -> Result<Vec<SkippedFile>> {
         let query = "SELECT job, resource, name FROM files INDEXED BY files_passed_over JOIN pipelines ON id = pipeline
                      WHERE is_passed_over ORDER BY modified DESC LIMIT ?";
-        self.all(query, [limit], |row| {
+        self.db.all(query, [limit], |row| {
             let (job, resource, name) = row.try_into()?;
             Ok(SkippedFile { job, resource, name })
         })

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use chrono::{DateTime, Utc};
 use rusqlite::{Row, ToSql, params};
 
-use super::State;
+use super::{State, Statements};
 use crate::error::Result;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -42,11 +42,7 @@ impl State {
             };
             Ok((row.get("job")?, record))
         };
-        Ok(self
-            .db
-            .prepare_cached("SELECT * FROM jobs")?
-            .query_map([], read)?
-            .collect::<Result<_, _>>()?)
+        self.db.all("SELECT * FROM jobs", [], read).map(HashMap::from_iter)
     }
 
     /// It moves whenever another connection writes.
@@ -56,16 +52,13 @@ impl State {
 
     pub fn introduce(&self, job: &str) -> Result<()> {
         let insert = "INSERT OR IGNORE INTO jobs (job, known_since) VALUES (?, ?)";
-        Ok(self.db.execute(insert, params![job, Utc::now().timestamp_micros()]).map(drop)?)
+        self.db.run(insert, params![job, Utc::now().timestamp_micros()])
     }
 
     fn set(&self, job: &str, assignments: &str, values: &[&dyn ToSql]) -> Result<()> {
         self.introduce(job)?;
         let values = [values, &[&job]].concat();
-        Ok(self
-            .db
-            .execute(&format!("UPDATE jobs SET {assignments} WHERE job = ?"), &*values)
-            .map(drop)?)
+        self.db.run(&format!("UPDATE jobs SET {assignments} WHERE job = ?"), &*values)
     }
 
     pub fn set_paused(&self, job: &str, is_paused: bool) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
+use super::Statements;
 use crate::error::Result;
 use crate::format::Digest;
 use crate::ledger::{FileRecord, Identity, LedgerChanges, Stamp};
@@ -47,11 +48,8 @@ impl Ledger<'_> {
     }
 
     pub fn names(&self) -> Result<Vec<String>> {
-        let mut query =
-            self.db.prepare_cached("SELECT name FROM files WHERE pipeline = ? AND resource = ?")?;
-        Ok(query
-            .query_map(params![self.pipeline, self.resource], |row| row.get(0))?
-            .collect::<Result<_, _>>()?)
+        let query = "SELECT name FROM files WHERE pipeline = ? AND resource = ?";
+        self.db.all(query, params![self.pipeline, self.resource], |row| row.get(0))
     }
 
     /// The caller holds a transaction.

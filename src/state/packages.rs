@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use snap::read::FrameDecoder;
 use snap::write::FrameEncoder;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Ledger, State};
+use super::{Ledger, State, Statements};
 use crate::error::Result;
 use crate::ledger::LedgerChanges;
 use crate::package::{Cursor, Package, Purpose, ResourceLoad};
@@ -53,10 +52,10 @@ impl State {
 
     /// The load ids whose folders a job still needs, for any of its destinations.
     pub fn needed_packages(&self, job: &str) -> Result<Vec<String>> {
-        let mut query = self.db.prepare(&format!(
+        let query = format!(
             "SELECT load_id FROM ({UNFINISHED}) JOIN pipelines ON id = pipeline WHERE job = ?"
-        ))?;
-        Ok(query.query_map([job], |row| row.get(0))?.collect::<Result<_, _>>()?)
+        );
+        self.db.all(&query, [job], |row| row.get(0))
     }
 
     /// Drops the mirrors and runs of pipelines that are out of use. Their seals can rebuild them.
@@ -75,9 +74,11 @@ impl State {
 
     /// The URLs of the datasets that `freshet load` has loaded into.
     pub fn datasets_of_loads(&self) -> Result<Vec<String>> {
-        self.all("SELECT DISTINCT dataset_url FROM pipelines WHERE job GLOB '_load.*'", [], |row| {
-            row.get(0)
-        })
+        self.db.all(
+            "SELECT DISTINCT dataset_url FROM pipelines WHERE job GLOB '_load.*'",
+            [],
+            |row| row.get(0),
+        )
     }
 }
 
@@ -102,55 +103,44 @@ impl<'a> Pipeline<'a> {
 
     /// The tables that the resource's loaded packages have written to, each with one that did.
     pub fn tables_made(&self, resource: &str) -> Result<Vec<(String, i64)>> {
-        let mut query = self.db.prepare(
-            "SELECT name, iif(status = 'loaded' OR latest < subject, latest, since)
+        let query = "SELECT name, iif(status = 'loaded' OR latest < subject, latest, since)
              FROM tables JOIN packages USING (pipeline) WHERE pipeline = ? AND resource = ?
-             AND (status = 'loaded' OR status = 'sealed' AND since < subject)",
-        )?;
-        Ok(query
-            .query_map(params![self.id, resource], |row| row.try_into())?
-            .collect::<Result<_, _>>()?)
+             AND (status = 'loaded' OR status = 'sealed' AND since < subject)";
+        self.db.all(query, params![self.id, resource], |row| row.try_into())
     }
 
     /// The loaded tables with a new shape, or new rows if those count, that Fabric has not been told of
     /// in this manner. With no manner, all of them.
     pub fn unpublished(&self, counts_rows: bool, manner: Option<&str>) -> Result<Vec<String>> {
-        let mut query = self.db.prepare(
-            "SELECT name FROM tables JOIN packages USING (pipeline) WHERE pipeline = ?
+        let query = "SELECT name FROM tables JOIN packages USING (pipeline) WHERE pipeline = ?
              AND (status = 'loaded' OR status = 'sealed' AND latest < subject)
-             AND (published < iif(?, latest, shaped) OR published_as IS NOT ?) ORDER BY name",
-        )?;
-        Ok(query
-            .query_map(params![self.id, counts_rows, manner], |row| row.get(0))?
-            .collect::<Result<_, _>>()?)
+             AND (published < iif(?, latest, shaped) OR published_as IS NOT ?) ORDER BY name";
+        self.db.all(query, params![self.id, counts_rows, manner], |row| row.get(0))
     }
 
     pub fn mark_published(&self, tables: &[&str], manner: &str) -> Result<()> {
         let update = "UPDATE tables SET published = max(latest, shaped), published_as = ? WHERE pipeline = ? AND name = ?";
-        tables.iter().try_for_each(|table| {
-            Ok(self.db.execute(update, params![manner, self.id, table]).map(drop)?)
-        })
+        tables.iter().try_for_each(|table| self.db.run(update, params![manner, self.id, table]))
     }
 
     /// The root tables that were given up on, each with its package's number.
     pub fn failures(&self) -> Result<Vec<(String, i64)>> {
-        let mut query =
-            self.db.prepare("SELECT resource, number FROM failures WHERE pipeline = ?")?;
-        Ok(query.query_map([self.id], |row| row.try_into())?.collect::<Result<_, _>>()?)
+        let query = "SELECT resource, number FROM failures WHERE pipeline = ?";
+        self.db.all(query, [self.id], |row| row.try_into())
     }
 
     pub fn cursor(&self, resource: &str) -> Result<Option<Cursor>> {
-        self.json("SELECT cursor FROM cursors WHERE pipeline = ? AND resource = ?", resource)
+        self.db.json(
+            "SELECT cursor FROM cursors WHERE pipeline = ? AND resource = ?",
+            params![self.id, resource],
+        )
     }
 
     pub fn source_state(&self, resource: &str) -> Result<Option<serde_json::Value>> {
-        self.json("SELECT state FROM source_states WHERE pipeline = ? AND resource = ?", resource)
-    }
-
-    fn json<T: DeserializeOwned>(&self, query: &str, resource: &str) -> Result<Option<T>> {
-        let json: Option<String> =
-            self.db.query_row(query, params![self.id, resource], |row| row.get(0)).optional()?;
-        Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+        self.db.json(
+            "SELECT state FROM source_states WHERE pipeline = ? AND resource = ?",
+            params![self.id, resource],
+        )
     }
 
     pub fn staged(&self) -> Result<Option<Package>> {
@@ -168,17 +158,11 @@ impl<'a> Pipeline<'a> {
         let (mut manifest, number) = (Vec::new(), package.number as i64);
         serde_json::to_writer(FrameEncoder::new(&mut manifest), package)?;
         let row = params![self.id, number, package.load_id, manifest];
-        Ok(self
-            .db
-            .execute("INSERT INTO packages VALUES (?1, ?2, ?2, ?3, 'staged', ?4)", row)
-            .map(drop)?)
+        self.db.run("INSERT INTO packages VALUES (?1, ?2, ?2, ?3, 'staged', ?4)", row)
     }
 
     pub fn forget_staged(&self) -> Result<()> {
-        Ok(self
-            .db
-            .execute("DELETE FROM packages WHERE pipeline = ? AND status = 'staged'", [self.id])
-            .map(drop)?)
+        self.db.run("DELETE FROM packages WHERE pipeline = ? AND status = 'staged'", [self.id])
     }
 
     /// Mirrors a seal: from here on its files count as read.
@@ -275,7 +259,7 @@ impl<'a> Pipeline<'a> {
     pub fn mark_loaded(&self) -> Result<()> {
         let update =
             "UPDATE packages SET status = 'loaded' WHERE pipeline = ? AND status = 'sealed'";
-        Ok(self.db.execute(update, [self.id]).map(drop)?)
+        self.db.run(update, [self.id])
     }
 
     /// Records what needs no seal, because any host would work it out again: new stamps.

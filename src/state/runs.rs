@@ -1,11 +1,11 @@
 //! The reports of recent runs, and those that wait to be sent as lineage events.
 
 use chrono::Utc;
-use rusqlite::{OptionalExtension, params};
+use rusqlite::params;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::State;
+use super::{State, Statements};
 use crate::error::Result;
 
 /// A run is kept while it is among the newest of its job, or of all jobs.
@@ -80,14 +80,14 @@ impl State {
     }
 
     pub fn run<T: DeserializeOwned>(&self, run_id: &str) -> Result<Option<T>> {
-        self.json("SELECT report FROM runs WHERE run_id = ?", run_id)
+        self.db.json("SELECT report FROM runs WHERE run_id = ?", [run_id])
     }
 
     /// The newest first.
     pub fn run_rows(&self, job: &str, count: u32) -> Result<Vec<RunRow>> {
         let query =
             "SELECT run_id, status, seconds, rows FROM runs WHERE job = ? ORDER BY id DESC LIMIT ?";
-        self.all(query, params![job, count], |row| {
+        self.db.all(query, params![job, count], |row| {
             let (run_id, status, seconds, rows) = row.try_into()?;
             Ok(RunRow { run_id, status, seconds, rows })
         })
@@ -96,26 +96,26 @@ impl State {
     /// A run that has begun, until it has ended.
     pub fn set_open_run(&self, job: &str, report: &impl Serialize) -> Result<()> {
         let insert = "INSERT OR REPLACE INTO open_runs VALUES (?, ?)";
-        Ok(self.db.execute(insert, [job, &serde_json::to_string(report)?]).map(drop)?)
+        self.db.run(insert, [job, &serde_json::to_string(report)?])
     }
 
     pub fn open_run<T: DeserializeOwned>(&self, job: &str) -> Result<Option<T>> {
-        self.json("SELECT report FROM open_runs WHERE job = ?", job)
+        self.db.json("SELECT report FROM open_runs WHERE job = ?", [job])
     }
 
     pub fn add_open_commit(&self, job: &str, report: &impl Serialize) -> Result<()> {
-        let mut insert = self.db.prepare_cached("INSERT INTO open_commits VALUES (?, ?)")?;
-        Ok(insert.execute([job, &serde_json::to_string(report)?]).map(drop)?)
+        let insert = "INSERT INTO open_commits VALUES (?, ?)";
+        self.db.run(insert, [job, &serde_json::to_string(report)?])
     }
 
     pub fn open_commits<T: DeserializeOwned>(&self, job: &str) -> Result<Vec<T>> {
         let query = "SELECT report FROM open_commits WHERE job = ? ORDER BY rowid";
-        let reports: Vec<String> = self.all(query, [job], |row| row.get(0))?;
+        let reports: Vec<String> = self.db.all(query, [job], |row| row.get(0))?;
         reports.iter().map(|report| Ok(serde_json::from_str(report)?)).collect()
     }
 
     pub fn close_run(&self, job: &str) -> Result<()> {
-        Ok(self.db.execute("DELETE FROM open_runs WHERE job = ?", [job]).map(drop)?)
+        self.db.run("DELETE FROM open_runs WHERE job = ?", [job])
     }
 
     pub fn queue_event(&self, report: &impl Serialize) -> Result<()> {
@@ -127,16 +127,12 @@ impl State {
 
     pub fn oldest_event(&self) -> Result<Option<(i64, String)>> {
         Ok(self
+            .db
             .all("SELECT id, report FROM events ORDER BY id LIMIT 1", [], |row| row.try_into())?
             .pop())
     }
 
     pub fn remove_event(&self, id: i64) -> Result<()> {
-        Ok(self.db.execute("DELETE FROM events WHERE id = ?", [id]).map(drop)?)
-    }
-
-    fn json<T: DeserializeOwned>(&self, query: &str, key: &str) -> Result<Option<T>> {
-        let json: Option<String> = self.db.query_row(query, [key], |row| row.get(0)).optional()?;
-        Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+        self.db.run("DELETE FROM events WHERE id = ?", [id])
     }
 }
