@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::storage::runtime;
 
 /// Timers stand still while a machine sleeps, so the clock is read again this often.
-const LONGEST_TIMER: Duration = Duration::from_secs(60);
+const LONGEST_TIMER: Duration = Duration::from_mins(1);
 
 pub struct Alarm(watch::Sender<Option<DateTime<Utc>>>);
 

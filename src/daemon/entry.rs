@@ -17,7 +17,7 @@ const QUIET: Duration = Duration::from_millis(40);
 const LONGEST_GATHER: Duration = Duration::from_millis(300);
 /// A file that is being written can have whole lines to follow, and little else.
 const WHILE_WRITTEN: Duration = Duration::from_secs(1);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(900);
+const LONGEST_BACKOFF: Duration = Duration::from_mins(15);
 /// With more, a run lists the folder.
 const MAX_NOTICED: usize = 100_000;
 

@@ -49,7 +49,7 @@ impl Supervisor {
 
     pub fn raise_failure(&mut self, report: &Report) {
         let Some(error) = &report.error else { return };
-        let hint = error.hint.as_ref().map_or(String::new(), |hint| format!("\nHint: {hint}"));
+        let hint = error.hint.as_ref().map_or_default(|hint| format!("\nHint: {hint}"));
         self.set_alarm(&report.job, Some(FAILING), || {
             format!("Job `{}` failed: {}{hint}", report.job, error.cause)
         });

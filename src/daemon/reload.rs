@@ -17,7 +17,7 @@ use crate::run::Cause;
 use crate::state::JobRecord;
 
 /// For a project on a mount that sends no events.
-const LONGEST_UNREAD: Duration = Duration::from_secs(60);
+const LONGEST_UNREAD: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub struct Files {

@@ -14,7 +14,7 @@ use crate::storage::{Secret, http, runtime};
 
 const QUEUE: usize = 1000;
 const MAX_LETTERS: usize = 3000;
-const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_secs(10), Duration::from_secs(60)];
+const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_secs(10), Duration::from_mins(1)];
 
 pub struct Webhook(Sender<(Url, String)>);
 

@@ -11,7 +11,7 @@ use crate::storage::{Audience, Cloud, http, runtime};
 
 const BASE: &str = "https://api.fabric.microsoft.com/v1";
 const MAX_PAGES: usize = 10_000;
-const LONGEST_OPERATION: Duration = Duration::from_secs(120);
+const LONGEST_OPERATION: Duration = Duration::from_mins(2);
 
 pub struct Api<'a>(pub &'a Cloud);
 

@@ -17,7 +17,7 @@ use crate::storage::{Cloud, Location, Storage};
 use api::Api;
 
 /// A daemon asks again after this, in case a name has passed to another item.
-const ANSWER_LIFE: Duration = Duration::from_secs(600);
+const ANSWER_LIFE: Duration = Duration::from_mins(10);
 
 /// Any location. OneLake is always addressed by GUIDs, since names trip up its listings.
 pub fn open(location: &Location) -> Result<Storage> {

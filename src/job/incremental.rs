@@ -97,7 +97,7 @@ impl Incremental {
     }
 
     pub fn column_of(path: &str, naming: Naming) -> String {
-        naming.normalize(&path.strip_prefix("$.").unwrap_or(path).replace('.', "__"))
+        naming.normalize(&path.trim_prefix("$.").replace('.', "__"))
     }
 
     /// Whether the rows just behind the cursor are read again, to find those that came late.

@@ -87,8 +87,8 @@ impl Project {
 
     /// `name` may also be the job's file, as a shell completes it.
     pub fn job(&self, name: &str) -> Result<Job> {
-        let name = name.strip_prefix("jobs/").unwrap_or(name);
-        let name = name.strip_suffix(".toml").unwrap_or(name);
+        let name = name.trim_prefix("jobs/");
+        let name = name.trim_suffix(".toml");
         self.require_job(name)?;
         let file = format!("jobs/{name}.toml");
         self.validate(name, toml_file::read(&self.root, &file, prepare_job)?).at(file)

@@ -38,7 +38,7 @@ impl Secrets {
             || key.contains("secret")
             || endings.iter().any(|ending| key.ends_with(ending))
         {
-            self.add(value.strip_prefix("Bearer ").unwrap_or(value), "…");
+            self.add(value.trim_prefix("Bearer "), "…");
         }
         let password = || value.split_once("://")?.1.rsplit_once('@')?.0.split_once(':');
         password().inspect(|(_, password)| self.add(password, "…"));

@@ -40,7 +40,7 @@ impl Default for Trigger {
             catch_up: true,
             watch: false,
             after: Names::default(),
-            timeout: Span(Duration::from_secs(12 * 3600)),
+            timeout: Span(Duration::from_hours(12)),
             retries: 3,
             retry_delay: Span(Duration::from_secs(10)),
             expect_every: None,

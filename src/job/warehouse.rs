@@ -73,7 +73,7 @@ impl WarehouseConfig {
 }
 
 fn database_file(given: &str, project: &Path) -> Result<PathBuf> {
-    let path = given.strip_prefix("duckdb:///").unwrap_or(given);
+    let path = given.trim_prefix("duckdb:///");
     local_path(path, project)?.filter(|_| !path.starts_with(":memory:")).ok_or_else(|| {
         Error::usage("`url` is not a DuckDB database that lasts")
             .with_hint("give a file such as \"shop.duckdb\", or start with md: or ducklake:")

@@ -48,7 +48,7 @@ impl Run<'_> {
         if tables.is_empty() {
             return Err(Error::usage(format!(
                 "package {number} has no failed table{}",
-                table.map_or(String::new(), |table| format!(" `{table}`"))
+                table.map_or_default(|table| format!(" `{table}`"))
             )));
         }
         let mut resources = Vec::new();

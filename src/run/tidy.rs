@@ -8,7 +8,7 @@ use super::attempts::EXCEPTIONS;
 use crate::error::Result;
 use crate::storage::remove_folder;
 
-const KEPT_FOR: Duration = Duration::from_secs(30 * 86_400);
+const KEPT_FOR: Duration = Duration::from_hours(30 * 24);
 
 impl Run<'_> {
     pub(super) fn tidy(&self) -> Result<()> {

@@ -90,7 +90,7 @@ impl State {
                 .metadata()
                 .and_then(|found| found.modified())
                 .map(|time| time.elapsed().unwrap_or_default());
-            if age.is_ok_and(|age| age > Duration::from_secs(86_400)) {
+            if age.is_ok_and(|age| age > Duration::from_hours(24)) {
                 let _ = std::fs::remove_file(entry.path());
             }
         }
@@ -159,7 +159,7 @@ fn lock_file(folder: &Path, name: &str) -> Result<File> {
 
 fn connect(path: &Path) -> Result<Connection> {
     let mut db = Connection::open(path)?;
-    db.busy_timeout(Duration::from_secs(60))?;
+    db.busy_timeout(Duration::from_mins(1))?;
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON",
     )?;

@@ -14,7 +14,7 @@ use crate::error::{Error, Kind, Result};
 
 /// The run tries again too, so these only cover a hiccup.
 const MAX_RETRIES: usize = 4;
-const LONGEST_WAIT: Duration = Duration::from_secs(120);
+const LONGEST_WAIT: Duration = Duration::from_mins(2);
 
 /// It follows no redirect, so no credential reaches another host.
 pub fn request(method: Method, url: &Url) -> Result<RequestBuilder> {
@@ -41,7 +41,7 @@ fn request_by(is_api: bool, method: Method, url: &Url) -> Result<RequestBuilder>
         let builder = if is_api {
             builder
         } else {
-            builder.no_gzip().no_deflate().read_timeout(Duration::from_secs(120))
+            builder.no_gzip().no_deflate().read_timeout(Duration::from_mins(2))
         };
         // Reading the system's certificates takes longer than a small load.
         let builder = if is_plain { builder.tls_certs_only([]) } else { builder };

@@ -167,7 +167,7 @@ impl Identity {
         command.args(arguments).env("FRESHET_TOKEN_RESOURCE", resource).current_dir(&self.project);
         let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
         let output =
-            tokio::time::timeout(Duration::from_secs(60), output).await.at(program)?.at(program)?;
+            tokio::time::timeout(Duration::from_mins(1), output).await.at(program)?.at(program)?;
         if !output.status.success() {
             let said = String::from_utf8_lossy(&output.stderr);
             let said = said.trim().lines().last().unwrap_or_default();

@@ -18,7 +18,7 @@ use crate::storage::{http, runtime};
 use crate::variable;
 
 const POLL: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A message wakes its thread, and may ask whether all is delivered.

@@ -50,7 +50,7 @@ impl Reader for TableReader {
             let values = list(columns, |column| {
                 format!("{} AS {}", dialect.read(column).0, quoted(&column.name))
             });
-            let limit = wanted.limit.map_or(String::new(), |limit| format!(" LIMIT {limit}"));
+            let limit = wanted.limit.map_or_default(|limit| format!(" LIMIT {limit}"));
             let sql = format!("SELECT {values} FROM {rows}{limit}");
             session
                 .query(&sql, |batch| outlet.send_all([conformed(&batch, schema)].into_iter()))

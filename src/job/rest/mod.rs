@@ -120,7 +120,7 @@ impl RestConfig {
 
     /// For one whole reply.
     pub fn timeout(&self) -> Span {
-        self.timeout.unwrap_or(Span(Duration::from_secs(120)))
+        self.timeout.unwrap_or(Span(Duration::from_mins(2)))
     }
 
     pub fn max_attempts(&self) -> usize {

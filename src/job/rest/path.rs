@@ -27,8 +27,7 @@ impl JsonPath {
         let (mut rest, mut steps) =
             (text.strip_prefix('$').filter(is_rooted).unwrap_or(text), Vec::new());
         while !rest.is_empty() {
-            let (step, after) =
-                next_step(rest.strip_prefix('.').unwrap_or(rest)).ok_or_else(refusal)?;
+            let (step, after) = next_step(rest.trim_prefix('.')).ok_or_else(refusal)?;
             steps.push(step);
             rest = after;
         }

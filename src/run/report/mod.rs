@@ -238,7 +238,7 @@ impl Report {
     }
 
     pub(crate) fn warn(&mut self, what: impl std::fmt::Display, error: &Error) {
-        let hint = error.hint.as_ref().map_or(String::new(), |hint| format!(" (hint: {hint})"));
+        let hint = error.hint.as_ref().map_or_default(|hint| format!(" (hint: {hint})"));
         self.warnings.push(format!("{what}: {}{hint}", error.cause));
     }
 

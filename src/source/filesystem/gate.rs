@@ -15,9 +15,9 @@ use crate::job::Resource;
 
 /// How long a file whose last line has no line end must be still, in case its writer opens it again.
 const OPEN_LINE_WAIT: Duration = Duration::from_secs(1);
-const LONG_WAIT: Duration = Duration::from_secs(600);
+const LONG_WAIT: Duration = Duration::from_mins(10);
 /// A few writes have no close to follow them, such as a truncation by name.
-const LONGEST_UNPROVEN_PAUSE: Duration = Duration::from_secs(86_400);
+const LONGEST_UNPROVEN_PAUSE: Duration = Duration::from_hours(24);
 
 /// What a watcher has seen since the last run.
 #[derive(Debug, Clone, Default)]

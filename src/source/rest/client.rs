@@ -22,7 +22,7 @@ use crate::parallel::lock;
 use crate::storage::{Secret, http};
 
 const MAX_REDIRECTS: usize = 10;
-const LONGEST_WAIT: Duration = Duration::from_secs(900);
+const LONGEST_WAIT: Duration = Duration::from_mins(15);
 
 pub struct Client {
     pub config: Arc<RestConfig>,

@@ -199,7 +199,7 @@ pub fn may_be_full(records: u64) -> bool {
 
 /// `nextPageToken` is sent back as `pageToken`.
 fn param_of(key: &str) -> String {
-    let rest = key.strip_prefix("next").unwrap_or(key).trim_start_matches('_');
+    let rest = key.trim_prefix("next").trim_start_matches('_');
     match &*plain(rest) {
         name @ ("offset" | "after") => name.to_owned(),
         name if name.starts_with("page") => rest.replacen('P', "p", 1),

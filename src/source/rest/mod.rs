@@ -304,7 +304,7 @@ impl Fetch<'_> {
     }
 
     fn parse<'r>(&self, reply: &'r Reply) -> Result<Json<'r>> {
-        let text = reply.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&reply.body);
+        let text = reply.body.trim_prefix("\u{feff}".as_bytes());
         Json::parse(if reply.status == reqwest::StatusCode::NO_CONTENT { b"null" } else { text })
             .map_err(|error| {
                 let error =

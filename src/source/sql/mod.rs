@@ -34,7 +34,7 @@ use pool::Pool;
 use select::{From, Select, Table};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-const KEEPALIVE: Duration = Duration::from_secs(60);
+const KEEPALIVE: Duration = Duration::from_mins(1);
 /// For numbers of any size, as in dlt. What does not fit goes to a variant column.
 const ANY_DECIMAL: ColumnType = ColumnType::Decimal { precision: 38, scale: 9 };
 

@@ -10,8 +10,8 @@ use crate::destination::Upkept;
 use crate::destination::delta::log::{Log, file_name};
 use crate::error::Result;
 
-const WEEK: Duration = Duration::from_secs(7 * 86_400);
-const DEFAULT_LOG_RETENTION: Duration = Duration::from_secs(30 * 86_400);
+const WEEK: Duration = Duration::from_hours(7 * 24);
+const DEFAULT_LOG_RETENTION: Duration = Duration::from_hours(30 * 24);
 
 type Listed = (String, ObjectMeta);
 

@@ -96,8 +96,7 @@ impl<'a> Children<'a> {
     pub fn add_up(&self, side: Side, roots: Option<&str>) -> Result<()> {
         let (rules, parent) = (self.root.rules, self.column(PARENT_ID));
         let parents = roots.map(|roots| self.descend(roots, side)).transpose()?;
-        let within =
-            parents.map_or(String::new(), |parents| format!("WHERE {parent} IN {parents}"));
+        let within = parents.map_or_default(|parents| format!("WHERE {parent} IN {parents}"));
         for (at, (target, _)) in self.tables.iter().enumerate() {
             let path = &target.load.name[self.root.load.name.len() + 2..];
             if !rules.is_compared(path) {

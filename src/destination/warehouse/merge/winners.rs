@@ -16,9 +16,8 @@ impl Merge<'_> {
                 if rules.keeps_least { "ASC" } else { "DESC" },
             );
             let sort = rules.dedup_sort.as_ref().filter(|name| self.has(name));
-            let sort = sort.map_or(String::new(), |name| {
-                format!("{} {order} NULLS LAST, ", self.of("_new", name))
-            });
+            let sort = sort
+                .map_or_default(|name| format!("{} {order} NULLS LAST, ", self.of("_new", name)));
             rows = format!(
                 "(SELECT * FROM {staged} AS _new {})",
                 first_of(&key, &format!("{sort}{ORDER} DESC"))
