@@ -125,3 +125,21 @@ fn check_and_schema_name_tables_as_a_run_does_in_a_dataset_from_dlt() {
         project.freshet(command).succeeds().prints("gr_e");
     }
 }
+
+#[test]
+fn the_json_schema_describes_every_key_or_its_type() {
+    fn check(schema: &serde_json::Value) {
+        let is_described = |schema: &serde_json::Value| schema["description"].is_string();
+        let is_described_type =
+            schema["properties"]["type"]["const"].is_string() && is_described(schema);
+        for (key, own) in schema["properties"].as_object().into_iter().flatten() {
+            assert!(
+                is_described(own) || is_described_type || key == "move_to",
+                "`{key}` has no description"
+            );
+        }
+        schema.as_array().into_iter().flatten().for_each(check);
+        schema.as_object().into_iter().flat_map(|own| own.values()).for_each(check);
+    }
+    check(&Project::empty().freshet("json-schema").succeeds().json());
+}

@@ -16,15 +16,24 @@ use crate::storage::{Credentials, Identity, Secret};
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct DatabaseKeys {
+    /// Starts with postgresql://, mysql://, mssql:// or sqlite://.
     url: Secret,
+    /// In place of the URL's, with no need for percent-encoding.
     password: Option<Secret>,
+    /// For Azure SQL with Entra ID.
     credentials: Option<Credentials>,
+    /// Where tables are looked for. By default the connection's.
     schema: Option<String>,
+    /// Names or patterns. Each match becomes a resource. By default all, if the job has no
+    /// resource.
     table_names: Option<Names>,
+    /// Patterns to leave out.
     #[serde(default)]
     exclude_tables: Names,
+    /// Whether patterns match views.
     #[serde(default)]
     include_views: bool,
+    /// For one large table. By default one for each core, up to 4.
     connections: Option<std::num::NonZeroU8>,
 }
 

@@ -70,25 +70,45 @@ pub enum SqlRefresh {
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct DestinationKeys {
+    /// By default "delta".
     #[serde(rename = "type", default)]
     kind: Kind,
+    /// A folder, a cloud URL or a database.
     url: Secret,
+    /// A folder below the URL, or a schema of the database.
     pub dataset: String,
+    /// For a cloud URL.
     pub credentials: Option<Credentials>,
+    /// The Azure storage account, if the URL does not name it.
     account: Option<String>,
+    /// The S3 bucket's region.
     region: Option<String>,
+    /// In place of the store's usual address.
     endpoint: Option<Url>,
+    /// In place of the Fabric API's usual address.
     api_endpoint: Option<Url>,
+    /// The lakehouse schema in which the tables show. By default the dataset.
     schema: Option<String>,
+    /// Whether tables in a lakehouse's Files get shortcuts in Tables. By default true.
     shortcuts: Option<bool>,
+    /// When a lakehouse's SQL endpoint is refreshed. By default "on_schema_change".
     sql_refresh: Option<SqlRefresh>,
+    /// With false, compaction and vacuum are left to `freshet maintain`.
     upkeep: Option<bool>,
+    /// For plain files. By default "parquet".
     file_format: Option<FileFormat>,
+    /// For plain files. By default "snappy" for Parquet, and otherwise "gzip".
     compression: Option<Codec>,
+    /// The path of a plain file in the dataset. By default
+    /// "{table_name}/{load_id}.{file_id}.{ext}".
     layout: Option<String>,
+    /// More names for the layout, each with its text.
     extra_placeholders: Option<BTreeMap<String, String>>,
+    /// The path or the name of the ADBC driver.
     driver: Option<String>,
+    /// The driver's own settings.
     options: Option<BTreeMap<String, Secret>>,
+    /// For Snowflake: new tables get structured columns in place of VARIANT.
     use_nested_types: Option<bool>,
 }
 

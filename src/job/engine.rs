@@ -20,8 +20,9 @@ pub(super) enum EngineKind {
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SparkConfig {
-    /// The program, and its arguments up to the application.
+    /// The program, and its arguments up to the application. By default spark-submit.
     pub submit: Vec<String>,
+    /// How many for each resource. By default the source decides.
     pub shards: Option<NonZeroU16>,
     /// Where the executors have freshet, if it is not to be sent to them.
     pub binary: Option<String>,

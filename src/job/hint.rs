@@ -16,9 +16,14 @@ pub struct Hint {
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HintKeys {
+    /// One of text, bigint, double, bool, timestamp, date, json, `decimal(p,s)`, `array<TYPE>` and
+    /// `struct<NAME TYPE, ...>`.
     data_type: Option<String>,
+    /// A decimal's digits in all.
     precision: Option<u8>,
+    /// A decimal's digits after the point.
     scale: Option<u8>,
+    /// With false, every record needs a value.
     nullable: Option<bool>,
 }
 

@@ -10,25 +10,36 @@ use crate::schema::{ColumnType, Naming};
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Incremental {
-    /// Once validated, the name of the column.
+    /// The cursor's column, or a nested value as `a.b`.
     pub cursor_path: String,
+    /// Where the first run starts.
     #[serde(default, deserialize_with = "as_text")]
     #[schemars(with = "serde_json::Value")]
     pub initial_value: Option<String>,
+    /// Makes the run a backfill that ends here.
     #[serde(default, deserialize_with = "as_text")]
     #[schemars(with = "serde_json::Value")]
     pub end_value: Option<String>,
+    /// Lowers the start: by seconds for timestamps, days for dates, and units for numbers.
     #[serde(default)]
     pub lag: f64,
+    /// "open" skips every record at the start. By default "closed".
     pub range_start: Option<Edge>,
+    /// "closed" includes `end_value` itself. By default "open".
     pub range_end: Option<Edge>,
+    /// For records whose cursor is null or missing. By default "raise".
     #[serde(default)]
     pub on_cursor_value_missing: OnMissing,
+    /// With no stored cursor, start after the column's greatest value in the table.
     #[serde(default)]
     pub start_from_table: bool,
+    /// For an API: the param that takes the start.
     pub start_param: Option<String>,
+    /// For an API: the param that takes the end.
     pub end_param: Option<String>,
+    /// For an API: a strftime format for the bounds, in UTC.
     pub value_format: Option<String>,
+    /// For an API: the order of its records, so that paging can stop early.
     pub row_order: Option<RowOrder>,
     /// How far behind the cursor a row may commit, in the units of `lag`.
     pub window: Option<f64>,
@@ -67,6 +78,7 @@ pub enum RowOrder {
 }
 
 impl Incremental {
+    /// From here on, `cursor_path` is the name of the column.
     pub(super) fn validated(mut self, naming: Naming, rules: &WriteRules) -> Result<Self> {
         self.cursor_path = Self::column_of(&self.cursor_path, naming);
         self.swaps_ties =

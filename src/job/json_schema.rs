@@ -1,4 +1,5 @@
-//! The JSON Schema of job files, for editors. It is derived from the types that read them.
+//! The JSON Schema of job files, for editors. It is derived from the types that read them, and
+//! their doc comments are what an editor shows.
 
 use std::borrow::Cow;
 
@@ -12,10 +13,8 @@ use super::toml_file::{Names, SwitchOr, WordOr};
 use super::{Size, Span};
 
 pub fn json_schema() -> Schema {
-    // A URL may be `${NAME}`, and the comments on the types are written for their maintainers.
-    let trim = RecursiveTransform(|schema: &mut Schema| {
-        ["format", "description"].into_iter().for_each(|key| drop(schema.remove(key)));
-    });
+    // A URL may be `${NAME}`.
+    let trim = RecursiveTransform(|schema: &mut Schema| drop(schema.remove("format")));
     let mut settings = SchemaSettings::draft07().with_transform(trim);
     settings.inline_subschemas = true;
     settings.into_generator().into_root_schema_for::<JobKeys>()

@@ -12,11 +12,17 @@ use crate::storage::{Access, Cloud, Credentials, Location};
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct PlaceKeys {
+    /// A folder, a file:// URL or a cloud URL.
     url: String,
+    /// For a cloud URL.
     credentials: Option<Credentials>,
+    /// The Azure storage account, if the URL does not name it.
     account: Option<String>,
+    /// The S3 bucket's region.
     region: Option<String>,
+    /// In place of the store's usual address.
     endpoint: Option<Url>,
+    /// In place of the Fabric API's usual address.
     api_endpoint: Option<Url>,
 }
 

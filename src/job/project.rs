@@ -40,17 +40,25 @@ pub(super) struct Settings {
 #[serde(deny_unknown_fields)]
 #[schemars(title = "A freshet job")]
 pub(super) struct JobKeys {
+    /// When the daemon runs the job. A job without a trigger is run by hand.
     #[serde(default)]
     trigger: Trigger,
+    /// Abort a stuck package, so that the next run reads its input again.
     #[serde(default)]
     auto_abort_on_terminal_error: bool,
+    /// Where the input is read: here, or on a Spark cluster.
     #[serde(default)]
     engine: EngineKind,
+    /// How to reach the cluster, with engine = "spark".
     spark: Option<SparkConfig>,
+    /// What the job reads, or the name of a source in freshet.toml.
     source: WordOr<String, SourceKeys>,
+    /// Where its tables go, or the name of a destination in freshet.toml.
     destination: WordOr<String, DestinationKeys>,
+    /// Keys for all resources.
     #[serde(default)]
     resource_defaults: ResourceKeys,
+    /// Each makes the root table of its name, and its child tables.
     #[serde(default)]
     resources: BTreeMap<String, ResourceKeys>,
 }

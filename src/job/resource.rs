@@ -49,77 +49,142 @@ pub struct Resource {
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ResourceKeys {
+    /// Which files. `*` stays within a folder, and `**` crosses folders.
     pub glob: Option<String>,
+    /// By default, each file's extension tells.
     pub format: Option<Format>,
+    /// What separates CSV cells. By default it is detected.
     pub delimiter: Option<char>,
+    /// How many lines stand above the header. By default it is detected.
     pub skip_rows: Option<usize>,
+    /// Of text without a BOM, such as "windows-1252".
     pub encoding: Option<String>,
+    /// The keys that lead to the records of a JSON or XML document, such as "data.items".
     pub data_selector: Option<String>,
+    /// Paths from an XML record to elements that always make a list.
     pub lists: Names,
+    /// A glob for the files of a zip archive.
     pub members: Option<String>,
+    /// A sheet of a workbook, a list of them, or "*" for all that are visible.
     pub sheet: Names,
+    /// How a quote is written inside a quoted CSV cell. By default it is detected.
     pub quoting: Option<Quoting>,
+    /// Take the cells that a CSV row lacks at its end as null.
     pub allow_short_rows: bool,
+    /// Whether there is a header, or the names for a file without one. By default it is detected.
     pub header: Option<HeaderKey>,
+    /// How many rows below the header are no data, such as units.
     pub skip_rows_after_header: Option<usize>,
+    /// How many rows at the end are no data, such as totals.
     pub skip_footer: Option<usize>,
+    /// By default it is detected.
     pub decimal_separator: Option<DecimalMark>,
+    /// Such as "%d/%m/%Y", or a list. By default it is detected.
     pub date_format: Names,
+    /// Cells that stand for null, such as "n/a".
     pub null_values: Names,
+    /// Unless it is false, a folder such as year=2024 gives each record that column.
     pub folder_columns: Option<bool>,
+    /// A column for the name of each record's file.
     pub file_column: Option<String>,
+    /// A column for the name of each record's sheet.
     pub sheet_column: Option<String>,
+    /// A column for each record's line or row.
     pub line_column: Option<String>,
+    /// How a run's rows meet the stored ones. By default "append".
     pub write_disposition: WriteDisposition,
+    /// For a file that was rewritten after it was appended. By default "refuse".
     pub on_changed_file: OnChangedFile,
+    /// For a malformed file. By default "refuse".
     pub on_bad_file: OnBadFile,
+    /// Let a run with no file or no record empty the tables that it replaces.
     pub allow_empty: bool,
+    /// Which letters names keep. By default "unicode", or "dlt" in a dataset from dlt.
     #[serde(rename = "naming")]
     pub given_naming: Option<Naming>,
     #[serde(skip)]
     pub naming: Naming,
+    /// How many levels of objects and lists are taken apart. The rest is stored as JSON.
     pub max_table_nesting: Option<u32>,
+    /// What objects and lists become. By default "tables".
     pub nested_types: NestedTypes,
+    /// Types and `nullable` for columns of the root table.
     pub columns: BTreeMap<String, HintKeys>,
+    /// Which schema changes are allowed. By default "evolve", which allows all.
     pub schema_contract: Option<WordOr<Mode, Contract>>,
+    /// The columns by which records match stored rows.
     pub primary_key: Names,
+    /// A run swaps all stored rows whose key occurs in it, such as a day or a batch.
     pub merge_key: Names,
+    /// With "replace": a run swaps the rows from its least to its greatest value in this column.
     pub range: Option<String>,
+    /// Which of a run's records with one key wins, as in "updated_at desc".
     pub dedup_sort: Option<String>,
+    /// A column that marks a record as a deletion.
     pub hard_delete: Option<String>,
+    /// Stamp `__deleted_at` in place of removing a row.
     pub soft_delete: bool,
+    /// Columns that keep the value they were inserted with.
     pub update_exclude: Names,
+    /// Columns whose change alone does not update a row.
     pub compare_exclude: Names,
+    /// Add columns for when a row was written: true, or a table of names for them.
     pub audit_columns: SwitchOr<Stamps>,
+    /// Whether all files together hold all records, or each new delivery does.
     pub snapshot: Option<Snapshot>,
+    /// A cursor, which lets only newer records through.
     pub incremental: Option<Incremental>,
+    /// The partition columns of a Delta table.
     pub partition_by: Names,
+    /// A merge hides rows in place of rewriting their files. Some readers cannot read that.
     pub deletion_vectors: bool,
+    /// Only these columns are loaded.
     #[serde(alias = "included_columns")]
     pub include: Names,
+    /// These columns are left out.
     #[serde(alias = "excluded_columns")]
     pub exclude: Names,
+    /// New names for columns, by their old ones.
     pub rename: BTreeMap<String, String>,
+    /// A SQL condition that picks records.
     pub filter: Option<String>,
+    /// Columns, each with the SQL expression that computes it.
     pub derive: BTreeMap<String, String>,
+    /// With `derive`: let what is fetched wait on disk, and not in memory.
     pub spool_to_disk: bool,
+    /// Names or patterns. `*` stands for all other columns.
     pub column_order: Names,
+    /// A file must have been still for this long, such as "2m".
     pub settle: Option<Span>,
+    /// Load the whole lines of a JSONL or CSV file that stays open.
     pub follow: bool,
+    /// A file waits for a marker that is at least as new, such as "_SUCCESS" or "{name}.done".
     pub marker: Option<String>,
+    /// What becomes of a loaded file. By default "keep".
     pub after_load: AfterLoad,
+    /// Cuts a backlog into steps of this many files.
     pub max_files_per_run: Option<NonZeroUsize>,
+    /// Cuts a backlog into steps of this size, such as "500 MB".
     pub max_bytes_per_run: Option<Size>,
+    /// For an API: the path, or the keys of the request.
     pub endpoint: Option<WordOr<String, Box<EndpointKeys>>>,
+    /// For an API: fields of the parent's record that each record gets.
     pub include_from_parent: Names,
+    /// For an API: false fetches a parent without loading it.
     pub selected: Option<bool>,
     /// dlt's key, for what is always so.
     pub parallelized: bool,
+    /// The source's table. By default the resource's name.
     pub table: Option<String>,
+    /// For a database: the table's schema.
     pub schema: Option<String>,
+    /// A SELECT, in place of a table.
     pub query: Option<String>,
+    /// For a Delta source: read the changes since the version that was last read.
     pub change_data_feed: bool,
+    /// For a program: more arguments.
     pub args: Vec<String>,
+    /// For a Singer tap: the stream's name or id. By default the resource's name.
     pub stream: Option<String>,
     /// The `endpoint`, once it is validated.
     #[serde(skip)]

@@ -48,13 +48,21 @@ pub enum SourceConfig {
 #[serde(tag = "type", content = "with", rename_all = "snake_case")]
 #[schemars(!content)]
 pub(super) enum SourceKeys {
+    /// Files in a folder or a cloud store.
     Filesystem(Box<PlaceKeys>),
+    /// A REST API.
     RestApi(Box<RestConfig>),
+    /// PostgreSQL, MySQL, SQL Server or SQLite.
     SqlDatabase(Box<DatabaseKeys>),
+    /// A Delta table, or a folder of them.
     Delta(Box<PlaceKeys>),
+    /// A program that prints records, or a Singer tap.
     Command(Box<CommandConfig>),
+    /// SQL over the project's datasets.
     Query(NoKeys),
+    /// The project's own record of its runs.
     Lineage(NoKeys),
+    /// A source that a Rust program implements.
     Custom(NoKeys),
 }
 
@@ -65,9 +73,12 @@ pub(super) struct NoKeys {}
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CommandConfig {
+    /// The program and each of its arguments. No shell reads them.
     pub command: Vec<String>,
+    /// More environment variables.
     #[serde(default)]
     pub env: BTreeMap<String, Secret>,
+    /// "records" for JSON lines or Arrow IPC, or "singer" for a tap.
     #[serde(default)]
     pub protocol: Protocol,
     /// A Singer tap's settings, or the file that holds them.

@@ -15,19 +15,29 @@ use crate::error::{Error, Result};
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Trigger {
+    /// 5 fields, 6 with seconds first, or @hourly, @daily and the like.
     #[serde(deserialize_with = "cron")]
     #[schemars(with = "Option<String>")]
     cron: Option<Box<Cron>>,
+    /// A span such as "10m", counted from a fixed start.
     every: Option<Span>,
+    /// Such as "Europe/Berlin". By default UTC.
     #[serde(deserialize_with = "timezone")]
     #[schemars(with = "String")]
     timezone: Tz,
+    /// Ticks that were missed become one run. Otherwise they are only recorded.
     pub catch_up: bool,
+    /// Run the job when files land.
     pub watch: bool,
+    /// One job or a list. Any success of any of them sets this one off.
     pub after: Names,
+    /// A run that takes longer fails. By default "12h".
     pub timeout: Span,
+    /// How often a failed run is tried again.
     pub retries: u32,
+    /// It doubles with each try, up to 15 minutes. By default "10s".
     pub retry_delay: Span,
+    /// The webhook is told if the job goes this long without a success.
     pub expect_every: Option<Span>,
 }
 

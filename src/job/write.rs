@@ -49,10 +49,15 @@ pub struct WriteRules {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Stamps {
+    /// When the row was inserted.
     pub created_at: Option<String>,
+    /// When it was inserted, updated, closed or deleted softly.
     pub modified_at: Option<String>,
+    /// When it was deleted softly.
     pub deleted_at: Option<String>,
+    /// When this version was inserted.
     pub valid_from: Option<String>,
+    /// When scd2 closed this version.
     pub valid_to: Option<String>,
 }
 

@@ -9,7 +9,7 @@ use url::Url;
 use super::Service;
 use crate::error::{Error, Result};
 
-/// Text that `Debug` does not show.
+/// A value that no message shows.
 #[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Secret(pub String);
@@ -23,47 +23,40 @@ impl std::fmt::Debug for Secret {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Credentials {
+    /// An Entra ID application with a secret.
     ServicePrincipal {
         tenant_id: String,
         client_id: String,
         client_secret: Secret,
         authority_host: Option<Url>,
     },
-    ManagedIdentity {
-        client_id: Option<String>,
-    },
+    /// The identity of the Azure host.
+    ManagedIdentity { client_id: Option<String> },
+    /// A federated token, by the `AZURE_*` variables.
     WorkloadIdentity {},
-    AzureCli {
-        tenant_id: Option<String>,
-    },
+    /// Whoever is signed in to `az`.
+    AzureCli { tenant_id: Option<String> },
+    /// The identity of a Python notebook in Fabric.
     FabricNotebook {},
-    Token {
-        token: Secret,
-        api_token: Option<Secret>,
-    },
-    TokenFile {
-        token_file: PathBuf,
-        api_token_file: Option<PathBuf>,
-    },
-    TokenCommand {
-        command: Vec<String>,
-    },
-    AccountKey {
-        account_key: Secret,
-    },
-    Sas {
-        sas_token: Secret,
-    },
-    AccessKey {
-        access_key_id: String,
-        secret_access_key: Secret,
-        session_token: Option<Secret>,
-    },
+    /// Fixed Entra ID tokens, which cannot be renewed.
+    Token { token: Secret, api_token: Option<Secret> },
+    /// Entra ID tokens in files, which are read again as they near their end.
+    TokenFile { token_file: PathBuf, api_token_file: Option<PathBuf> },
+    /// A program that prints a token for the audience in `FRESHET_TOKEN_RESOURCE`.
+    TokenCommand { command: Vec<String> },
+    /// The key of an Azure storage account.
+    AccountKey { account_key: Secret },
+    /// A shared access signature for Azure Storage.
+    Sas { sas_token: Secret },
+    /// A key for S3.
+    AccessKey { access_key_id: String, secret_access_key: Secret, session_token: Option<Secret> },
+    /// The `AWS_*` variables of a key, a web identity or a container's role.
     AwsEnvironment {},
-    ServiceAccount {
-        key_file: PathBuf,
-    },
+    /// A key file for Google Cloud Storage.
+    ServiceAccount { key_file: PathBuf },
+    /// The machine's metadata service, for S3 or Google Cloud Storage.
     Instance {},
+    /// For public data.
     Anonymous {},
 }
 

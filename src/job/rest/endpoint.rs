@@ -16,20 +16,31 @@ use crate::job::{Incremental, ResourceKeys};
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EndpointKeys {
+    /// From `base_url`, or a whole URL. By default the resource's name.
     path: Option<String>,
+    /// By default "GET".
     method: Method,
+    /// The query. A list repeats a param.
     #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     params: Table,
+    /// Added to the source's.
     #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     headers: Table,
+    /// The body, as JSON.
     #[schemars(with = "Option<serde_json::Value>")]
     json: Option<Value>,
+    /// The body: a table as a form, or plain text.
     #[schemars(with = "Option<serde_json::Value>")]
     data: Option<Value>,
+    /// In place of the source's.
     auth: Option<Auth>,
+    /// In place of the source's.
     paginator: Option<WordOr<String, PaginatorKeys>>,
+    /// Where the records are. "$" is the whole reply. By default it is detected.
     data_selector: Option<JsonPath>,
+    /// Replies to pass over.
     response_actions: Vec<ResponseAction>,
+    /// A cursor, which lets only newer records through.
     incremental: Option<Incremental>,
 }
 
@@ -45,8 +56,11 @@ enum Method {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ResponseAction {
+    /// The reply has this status.
     status_code: Option<u16>,
+    /// The reply holds this text.
     content: Option<String>,
+    /// Such a reply ends its chain of pages.
     #[serde(rename = "action")]
     _action: Action,
 }

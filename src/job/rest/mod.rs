@@ -28,36 +28,45 @@ use paginator::PaginatorKeys;
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RestConfig {
+    /// Where paths start.
     pub base_url: Url,
+    /// For every endpoint.
     #[serde(default)]
     #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     headers: toml::Table,
+    /// For every endpoint that has none of its own.
     auth: Option<Auth>,
+    /// For every endpoint that has none of its own. By default it is detected.
     paginator: Option<WordOr<String, PaginatorKeys>>,
+    /// For one whole reply. By default "2m".
     timeout: Option<Span>,
+    /// For a request that meets a passing fault. By default 5.
     max_attempts: Option<NonZeroU8>,
+    /// Requests under way at once. By default 16.
     concurrency: Option<NonZeroU16>,
+    /// After decompression. By default "256MB".
     max_reply_size: Option<Size>,
+    /// Such as "10/s" or "600/min".
     pub rate_limit: Option<Rate>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Auth {
-    Bearer {
-        token: Secret,
-    },
+    /// A fixed token in the Authorization header.
+    Bearer { token: Secret },
+    /// A key in a header, a param or a cookie.
     ApiKey {
         api_key: Secret,
         name: Option<String>,
         #[serde(default)]
         location: KeyLocation,
     },
-    HttpBasic {
-        username: Secret,
-        password: Option<Secret>,
-    },
+    /// A user and a password.
+    HttpBasic { username: Secret, password: Option<Secret> },
+    /// OAuth2 tokens for the client's id and secret.
     Oauth2ClientCredentials(OAuth),
+    /// OAuth2 tokens for a refresh token, which is kept in `token_file`.
     Oauth2RefreshToken(OAuth),
 }
 

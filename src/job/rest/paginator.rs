@@ -10,15 +10,16 @@ use crate::job::toml_file::WordOr;
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
 pub enum PaginatorKeys {
+    /// The first reply tells.
     Auto {},
+    /// One request gives all records.
     SinglePage {},
+    /// A reply's body has the URL of the next page.
     #[serde(alias = "json_response")]
-    JsonLink {
-        next_url_path: Option<JsonPath>,
-    },
-    HeaderLink {
-        links_next_key: Option<String>,
-    },
+    JsonLink { next_url_path: Option<JsonPath> },
+    /// A reply's Link header has the URL of the next page.
+    HeaderLink { links_next_key: Option<String> },
+    /// A reply's body has a value that asks for the next page.
     Cursor {
         cursor_path: Option<JsonPath>,
         cursor_param: Option<String>,
@@ -28,10 +29,9 @@ pub enum PaginatorKeys {
         #[serde(default)]
         cursor_repeats: bool,
     },
-    HeaderCursor {
-        cursor_key: Option<String>,
-        cursor_param: Option<String>,
-    },
+    /// A reply's header has a value that asks for the next page.
+    HeaderCursor { cursor_key: Option<String>, cursor_param: Option<String> },
+    /// Requests count records.
     Offset {
         limit: std::num::NonZeroU64,
         #[serde(default)]
@@ -45,6 +45,7 @@ pub enum PaginatorKeys {
         stop_after_empty_page: Option<bool>,
         has_more_path: Option<JsonPath>,
     },
+    /// Requests count pages.
     PageNumber {
         #[serde(default)]
         base_page: u64,
