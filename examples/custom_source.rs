@@ -4,10 +4,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use freshet::error::Result;
-use freshet::job::{Project, Resource};
-use freshet::run::{Options, Report, run};
-use freshet::source::{Plan, PlanOptions, Source, Spool};
+use freshet::{Options, Plan, PlanOptions, Project, Report, Resource, Result, Source, Spool, run};
 use serde_json::json;
 
 const JOB: &str = r#"

@@ -5,8 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::{Deserialize, Serialize};
 
+/// What freshet's calls give.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Decides whether a run tries again, and the exit status.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -30,25 +32,31 @@ pub enum Kind {
     TimedOut,
 }
 
+/// What failed, why, and what to do about it. `?` makes one of any other error.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Error(Box<Details>);
 
+/// The parts of an [`Error`], which dereferences to them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Details {
+    /// Its class.
     pub kind: Kind,
     /// What failed, where the cause alone would not say.
     pub summary: Option<String>,
+    /// Why it failed.
     pub cause: String,
     /// What the failure left behind.
     pub outcome: Option<String>,
+    /// How to mend it.
     pub hint: Option<String>,
     /// Which of the inputs being read is at fault.
     #[serde(skip)]
-    pub input: Option<usize>,
+    pub(crate) input: Option<usize>,
 }
 
 impl Error {
+    /// A run tries again after [`Kind::Unavailable`] and [`Kind::Raced`].
     #[cold]
     pub fn new(kind: Kind, cause: impl Display) -> Self {
         let cause = cause.to_string();
@@ -62,20 +70,23 @@ impl Error {
         }))
     }
 
+    /// Of the kind [`Kind::Usage`].
     pub fn usage(cause: impl Display) -> Self {
         Self::new(Kind::Usage, cause)
     }
 
+    /// Of the kind [`Kind::Input`].
     pub fn input(cause: impl Display) -> Self {
         Self::new(Kind::Input, cause)
     }
 
+    /// Of the kind [`Kind::System`].
     pub fn system(cause: impl Display) -> Self {
         Self::new(Kind::System, cause)
     }
 
     #[cfg(not(feature = "sql"))]
-    pub fn without_sql() -> Self {
+    pub(crate) fn without_sql() -> Self {
         Self::usage("this freshet was built without the feature `sql`")
             .with_hint("build it with the default features")
     }
@@ -86,12 +97,12 @@ impl Error {
         self
     }
 
-    pub fn with_cause(mut self, cause: String) -> Self {
+    pub(crate) fn with_cause(mut self, cause: String) -> Self {
         self.0.cause = cause;
         self
     }
 
-    pub fn in_input(mut self, index: usize) -> Self {
+    pub(crate) fn in_input(mut self, index: usize) -> Self {
         self.0.input = Some(index);
         self
     }
@@ -102,12 +113,12 @@ impl Error {
         self
     }
 
-    pub fn with_summary(mut self, summary: impl Display) -> Self {
+    pub(crate) fn with_summary(mut self, summary: impl Display) -> Self {
         self.0.summary.get_or_insert_with(|| summary.to_string());
         self
     }
 
-    pub fn with_outcome(mut self, outcome: impl Display) -> Self {
+    pub(crate) fn with_outcome(mut self, outcome: impl Display) -> Self {
         self.0.outcome.get_or_insert_with(|| outcome.to_string());
         self
     }

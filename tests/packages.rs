@@ -302,7 +302,8 @@ fn a_package_that_another_process_works_on_is_not_stuck() {
     let project = stuck(TWO);
     let daemon = Daemon::start(&project);
     daemon.await_job("job", "health", "stuck");
-    let _lock = freshet::state::State::try_lock(&project.path("state"), "job").unwrap().unwrap();
+    let lock = std::fs::File::create(project.path("state/locks/job.lock")).unwrap();
+    lock.lock().unwrap();
     assert_eq!(daemon.get("/api/jobs/job")["packages"], json!([]));
 }
 

@@ -2,9 +2,7 @@
 //! `FRESHET_SEEDS=5000 cargo test properties` tries more of them.
 
 use fastrand::Rng;
-use freshet::normalize::Tuning;
-use freshet::progress::Progress;
-use freshet::run::Options;
+use freshet::{Options, Progress};
 use serde_json::{Value, json};
 
 use crate::model::{Model, Rules};
@@ -65,23 +63,14 @@ pub fn run_finely(project: &Project, random: &mut Rng) {
     if project.shards.is_some() {
         return drop(project.run().succeeds());
     }
-    let (threads, chunk_bytes) = (random.usize(1..5), pick(random, &[1, 50, 400, 1 << 20]));
-    let options = Options {
-        tuning: Tuning {
-            threads,
-            chunk_bytes,
-            bytes_per_thread: 1,
-            spill_bytes: pick(random, &[0, 4096, 1 << 20]),
-        },
-        ..Options::default()
-    };
-    let project = freshet::job::Project::open(&project.path(""), None).unwrap();
-    let report = freshet::run::run(
-        &project.job("job").unwrap(),
-        &project.state,
-        &options,
-        &Progress::default(),
-    );
+    let mut options = Options::default();
+    options.tuning.threads = random.usize(1..5);
+    options.tuning.chunk_bytes = pick(random, &[1, 50, 400, 1 << 20]);
+    options.tuning.bytes_per_thread = 1;
+    options.tuning.spill_bytes = pick(random, &[0, 4096, 1 << 20]);
+    let project = freshet::Project::open(&project.path(""), None).unwrap();
+    let report =
+        freshet::run(&project.job("job").unwrap(), &project.state, &options, &Progress::default());
     assert!(report.error.is_none(), "{:?}", report.error);
 }
 

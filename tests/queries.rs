@@ -145,11 +145,11 @@ fn a_join_that_does_not_fit_in_memory_goes_to_disk() {
 #[test]
 fn the_library_gives_a_lazy_stream_or_all_rows() {
     let folder = loaded("", &[records(0..5)]);
-    let project = freshet::job::Project::open(&folder.path(""), None).unwrap();
-    let query = freshet::query::Query::new(&project, "SELECT id FROM bronze.rows").unwrap();
+    let project = freshet::Project::open(&folder.path(""), None).unwrap();
+    let query = freshet::Query::new(&project, "SELECT id FROM bronze.rows").unwrap();
     assert_eq!(query.collect().unwrap().iter().map(|batch| batch.num_rows()).sum::<usize>(), 5);
     let endless =
-        freshet::query::Query::new(&project, "SELECT * FROM generate_series(1, 1000000000000000)")
+        freshet::Query::new(&project, "SELECT * FROM generate_series(1, 1000000000000000)")
             .unwrap();
     assert!(endless.stream().unwrap().next().unwrap().unwrap().num_rows() > 0);
 }

@@ -177,26 +177,3 @@ fn a_missing_driver_says_how_to_install_it() {
         );
     }
 }
-
-#[test]
-fn a_connection_string_passes_through_and_is_named_without_its_secret() {
-    use freshet::job::Place;
-    let folder = Project::empty();
-    let project = freshet::job::Project::open(&folder.path(""), None).unwrap();
-    for (url, name) in [
-        ("md:shop?motherduck_token=hunter2", "duckdb://md:shop/"),
-        ("ducklake:catalog.ducklake", "duckdb://ducklake:catalog.ducklake/"),
-        ("ducklake:postgres:dbname=lake password=hunter2", "duckdb://ducklake:postgres:dbname"),
-        ("ducklake:postgresql://me:hunter2@db/lake", "duckdb://ducklake:postgresql:"),
-    ] {
-        let job = format!(
-            "destination = {{ type = 'duckdb', url = '{url}', dataset = 'a' }}\nsource.type = 'lineage'"
-        );
-        let destination = project.parse_job("job", &job).unwrap().destination;
-        assert!(matches!(&destination.place, Place::Warehouse(own) if own.address.0 == url));
-        assert!(
-            destination.dataset_url().starts_with(name)
-                && !destination.dataset_url().contains("hunter2")
-        );
-    }
-}

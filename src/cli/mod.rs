@@ -99,6 +99,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     // Panics become errors, which say more than a backtrace does.
     if !cfg!(debug_assertions) {

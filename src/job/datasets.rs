@@ -21,7 +21,7 @@ pub struct Declared {
 }
 
 impl Project {
-    pub fn datasets(&self) -> Datasets {
+    pub(crate) fn datasets(&self) -> Datasets {
         let named = self.settings.destinations.iter().map(|(name, keys)| {
             let config = keys.clone().validate(&self.root).at(format!("destination `{name}`"));
             (name.clone(), Some(keys.dataset.clone()), config)

@@ -68,22 +68,23 @@ use crate::storage::Location;
 /// A validated job, with every path made absolute.
 #[derive(Debug, Clone)]
 pub struct Job {
+    /// Its state goes by this name.
     pub name: String,
-    pub trigger: Trigger,
-    pub source: SourceConfig,
-    pub destination: DestinationConfig,
+    pub(crate) trigger: Trigger,
+    pub(crate) source: SourceConfig,
+    pub(crate) destination: DestinationConfig,
     /// Each after its parent.
-    pub resources: Vec<Resource>,
+    pub(crate) resources: Vec<Resource>,
     /// Set if its runs are sharded across a Spark cluster.
-    pub spark: Option<Box<SparkConfig>>,
-    pub auto_abort_on_terminal_error: bool,
-    pub secrets: Secrets,
+    pub(crate) spark: Option<Box<SparkConfig>>,
+    pub(crate) auto_abort_on_terminal_error: bool,
+    pub(crate) secrets: Secrets,
     /// Of its resources' keys, with their variables filled in.
-    pub digest: u64,
+    pub(crate) digest: u64,
 }
 
 impl Job {
-    pub fn resource(&self, name: &str) -> Result<&Resource> {
+    pub(crate) fn resource(&self, name: &str) -> Result<&Resource> {
         let found = self
             .resources
             .iter()
@@ -91,7 +92,7 @@ impl Job {
         found.ok_or_else(|| Error::usage(format!("`{}` has no resource `{name}`", self.name)))
     }
 
-    pub fn add_resource(&mut self, name: &str, keys: ResourceKeys) -> Result<()> {
+    pub(crate) fn add_resource(&mut self, name: &str, keys: ResourceKeys) -> Result<()> {
         let resource = Resource::new(name, keys).at(format!("resource `{name}`"))?;
         self.destination.check_resource(&resource).at(format!("resource `{name}`"))?;
         if self.resources.iter().any(|other| other.table == resource.table) {
@@ -102,7 +103,7 @@ impl Job {
     }
 
     /// The folders that freshet writes to, which are never input even if they lie in the source.
-    pub fn own_folders(&self, state: &Path) -> Vec<PathBuf> {
+    pub(crate) fn own_folders(&self, state: &Path) -> Vec<PathBuf> {
         let dataset = self.destination.dataset_location();
         let source =
             if let SourceConfig::Folder(source) = &self.source { source.as_local() } else { None };
@@ -116,7 +117,7 @@ impl Job {
             .collect()
     }
 
-    pub fn takes_files_away(&self) -> bool {
+    pub(crate) fn takes_files_away(&self) -> bool {
         self.resources.iter().any(|resource| resource.intake.after_load != AfterLoad::Keep)
     }
 
@@ -131,7 +132,7 @@ impl Job {
     }
 
     /// For a dataset whose names dlt chose. A resource that sets `naming` keeps its own.
-    pub fn with_dlt_naming(&self) -> Result<Self> {
+    pub(crate) fn with_dlt_naming(&self) -> Result<Self> {
         let resources = self
             .resources
             .iter()

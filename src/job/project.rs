@@ -20,9 +20,12 @@ use crate::error::{At, Error, Result};
 
 const SETTINGS_FILE: &str = "freshet.toml";
 
+/// A folder with `jobs/*.toml` and an optional `freshet.toml`.
 #[derive(Debug, Clone)]
 pub struct Project {
+    /// Where relative paths start.
     pub root: PathBuf,
+    /// The folder for the database and staged packages.
     pub state: PathBuf,
     pub(super) settings: Settings,
     secrets: Secrets,
@@ -64,6 +67,7 @@ pub(super) struct JobKeys {
 }
 
 impl Project {
+    /// Reads `freshet.toml`. The state folder is `state` in the project, unless one is given.
     pub fn open(root: &Path, state: Option<&Path>) -> Result<Self> {
         let root = root.canonicalize().map_err(Error::usage).at(root.display())?;
         let (settings, secrets) = match root.join(SETTINGS_FILE).exists() {
@@ -74,10 +78,11 @@ impl Project {
         Ok(Self { root, state, settings, secrets })
     }
 
-    pub fn daemon(&self) -> &DaemonSettings {
+    pub(crate) fn daemon(&self) -> &DaemonSettings {
         &self.settings.daemon
     }
 
+    /// The jobs that have a file, sorted.
     pub fn job_names(&self) -> Result<Vec<String>> {
         let entries = std::fs::read_dir(self.root.join("jobs")).map_err(|error| {
             Error::usage(error)
@@ -93,7 +98,7 @@ impl Project {
         Ok(names)
     }
 
-    /// `name` may also be the job's file, as a shell completes it.
+    /// Reads and validates a job. `name` may also be the job's file, as a shell completes it.
     pub fn job(&self, name: &str) -> Result<Job> {
         let name = name.trim_prefix("jobs/");
         let name = name.trim_suffix(".toml");
@@ -102,12 +107,12 @@ impl Project {
         self.validate(name, toml_file::read(&self.root, &file, prepare_job)?).at(file)
     }
 
-    /// A job that has no file.
+    /// A job that has no file, from the TOML that one would hold.
     pub fn parse_job(&self, name: &str, text: &str) -> Result<Job> {
         self.validate(name, toml_file::parse(&self.root, name, text, prepare_job)?).at(name)
     }
 
-    pub fn require_job(&self, name: &str) -> Result<()> {
+    pub(crate) fn require_job(&self, name: &str) -> Result<()> {
         if !name.contains('/') && self.job_file(name).is_file() {
             return Ok(());
         }
@@ -115,11 +120,11 @@ impl Project {
         Err(Error::usage(format!("there is no jobs/{name}.toml")).with_hint(hint))
     }
 
-    pub fn job_file(&self, name: &str) -> PathBuf {
+    pub(crate) fn job_file(&self, name: &str) -> PathBuf {
         self.root.join(format!("jobs/{name}.toml"))
     }
 
-    pub fn settings_file(&self) -> PathBuf {
+    pub(crate) fn settings_file(&self) -> PathBuf {
         self.root.join(SETTINGS_FILE)
     }
 
@@ -194,7 +199,7 @@ impl Project {
     }
 
     /// `to` is a URL, or names a destination in `freshet.toml`. `credentials` is a type or a TOML table.
-    pub fn destination(
+    pub(crate) fn destination(
         &self,
         to: &str,
         dataset: Option<String>,

@@ -20,28 +20,30 @@ use super::{
 use crate::error::{At, Error, Result};
 use crate::schema::{BOOKKEEPING, Contract, Mode, Naming, is_within};
 
+/// One `[resources.NAME]` of a job.
 #[derive(Debug, Clone)]
 pub struct Resource {
+    /// The name of its root table.
     pub table: String,
-    pub glob: String,
-    pub matcher: Glob,
-    pub reading: Reading,
-    pub write: WriteRules,
-    pub incremental: Option<Incremental>,
-    pub snapshot: Option<Snapshot>,
-    pub choice: Choice,
-    pub transform: Option<Arc<Transform>>,
-    pub on_changed_file: OnChangedFile,
-    pub on_bad_file: OnBadFile,
-    pub allow_empty: bool,
-    pub naming: Naming,
+    pub(crate) glob: String,
+    pub(crate) matcher: Glob,
+    pub(crate) reading: Reading,
+    pub(crate) write: WriteRules,
+    pub(crate) incremental: Option<Incremental>,
+    pub(crate) snapshot: Option<Snapshot>,
+    pub(crate) choice: Choice,
+    pub(crate) transform: Option<Arc<Transform>>,
+    pub(crate) on_changed_file: OnChangedFile,
+    pub(crate) on_bad_file: OnBadFile,
+    pub(crate) allow_empty: bool,
+    pub(crate) naming: Naming,
     /// How many levels of objects and lists are taken apart.
-    pub nesting: u32,
+    pub(crate) nesting: u32,
     /// Objects and lists become structs and arrays.
-    pub is_native: bool,
-    pub hints: Vec<Hint>,
-    pub contract: Contract,
-    pub intake: Intake,
+    pub(crate) is_native: bool,
+    pub(crate) hints: Vec<Hint>,
+    pub(crate) contract: Contract,
+    pub(crate) intake: Intake,
     /// Its name and keys in the job file.
     declared: Arc<(String, ResourceKeys)>,
 }
@@ -271,7 +273,7 @@ impl ResourceKeys {
 }
 
 impl Resource {
-    pub fn new(name: &str, mut keys: ResourceKeys) -> Result<Self> {
+    pub(crate) fn new(name: &str, mut keys: ResourceKeys) -> Result<Self> {
         keys.naming = keys.given_naming.unwrap_or(keys.naming);
         let declared = Arc::new((name.to_owned(), keys.clone()));
         let glob = keys.glob.as_ref().ok_or_else(|| {
@@ -358,18 +360,18 @@ impl Resource {
         &self.declared.0
     }
 
-    pub fn keys(&self) -> &ResourceKeys {
+    pub(crate) fn keys(&self) -> &ResourceKeys {
         &self.declared.1
     }
 
-    pub fn with(&self, change: impl FnOnce(&mut ResourceKeys)) -> Result<Self> {
+    pub(crate) fn with(&self, change: impl FnOnce(&mut ResourceKeys)) -> Result<Self> {
         let mut keys = self.keys().clone();
         change(&mut keys);
         Self::new(self.name(), keys).at(format!("resource `{}`", self.name()))
     }
 
     /// With the primary key that the source names, if the job needs one and has none.
-    pub fn with_key(&self, key: Vec<String>) -> Result<Self> {
+    pub(crate) fn with_key(&self, key: Vec<String>) -> Result<Self> {
         let is_given = |name: &String| {
             let column = self.column_of(name);
             self.derives(&column) || self.takes_column(name) && self.choice.gives(&column)
@@ -387,7 +389,7 @@ impl Resource {
     }
 
     /// Whether a table's column is read. Those that freshet fills itself must be renamed for that.
-    pub fn takes_column(&self, name: &str) -> bool {
+    pub(crate) fn takes_column(&self, name: &str) -> bool {
         let path = self.naming.normalize(name);
         let is_needed = |transform: &Arc<Transform>| transform.reads(&self.column_of(name));
         (self.choice.take(&path) != Take::Nothing || self.transform.as_ref().is_some_and(is_needed))
@@ -396,17 +398,17 @@ impl Resource {
     }
 
     /// Whether `derive` fills this column, or the one that it lies in.
-    pub fn derives(&self, column: &str) -> bool {
+    pub(crate) fn derives(&self, column: &str) -> bool {
         self.transform.iter().flat_map(|own| own.derived()).any(|own| is_within(column, own))
     }
 
     /// Whether what is fetched for it may hold values that must never reach a disk.
-    pub fn is_confidential(&self) -> bool {
+    pub(crate) fn is_confidential(&self) -> bool {
         !self.keys().derive.is_empty() && !self.keys().spool_to_disk
     }
 
     /// The resource that reads just the columns which `filter` and `derive` go by.
-    pub fn of_inputs(&self, inputs: &[String]) -> Self {
+    pub(crate) fn of_inputs(&self, inputs: &[String]) -> Self {
         Self {
             choice: self.choice.only(inputs),
             transform: None,
@@ -420,37 +422,37 @@ impl Resource {
     }
 
     /// The name of the column that a source's column goes to.
-    pub fn column_of(&self, name: &str) -> String {
+    pub(crate) fn column_of(&self, name: &str) -> String {
         let path = self.naming.normalize(name);
         self.choice.new_name(&path).unwrap_or(path)
     }
 
-    pub fn parent(&self) -> Option<&str> {
+    pub(crate) fn parent(&self) -> Option<&str> {
         self.keys().request.as_ref()?.parent.as_deref()
     }
 
-    pub fn is_backfill(&self) -> bool {
+    pub(crate) fn is_backfill(&self) -> bool {
         self.incremental.as_ref().is_some_and(|keys| keys.end_value.is_some())
     }
 
-    pub fn is_selected(&self) -> bool {
+    pub(crate) fn is_selected(&self) -> bool {
         self.keys().selected != Some(false)
     }
 
     /// For rows that freshet appends itself, to a table of exactly this name.
-    pub fn internal(table: &str, hints: Vec<Hint>) -> Result<Self> {
+    pub(crate) fn internal(table: &str, hints: Vec<Hint>) -> Result<Self> {
         let keys = ResourceKeys { glob: Some(String::new()), ..ResourceKeys::default() };
         Ok(Self { table: table.to_owned(), hints, ..Self::new("internal", keys)? })
     }
 
     /// Whether a file at this path in the source is input.
-    pub fn takes(&self, path: &str) -> bool {
+    pub(crate) fn takes(&self, path: &str) -> bool {
         (self.matcher.is_match(path) || self.before_rotation(path).is_some())
             && !self.intake.is_marker(path)
     }
 
     /// For a followed log that `.1` or `-20270105` has taken out of the glob, the name that it had.
-    pub fn before_rotation<'a>(&self, path: &'a str) -> Option<&'a str> {
+    pub(crate) fn before_rotation<'a>(&self, path: &'a str) -> Option<&'a str> {
         let name =
             path.trim_end_matches(|letter: char| letter.is_ascii_digit() || "-._".contains(letter));
         Some(name).filter(|name| {
@@ -459,12 +461,12 @@ impl Resource {
     }
 
     /// Whether freshet fills the column of this name itself.
-    pub fn reserves(&self, name: &str) -> bool {
+    pub(crate) fn reserves(&self, name: &str) -> bool {
         is_reserved(name, &self.reading, &self.write)
     }
 
     /// Names the resource's ledger. A backfill has its own, so it reads each file once more.
-    pub fn ledger_name(&self) -> String {
+    pub(crate) fn ledger_name(&self) -> String {
         match &self.incremental {
             Some(Incremental { initial_value, end_value: Some(end), .. }) => {
                 format!(

@@ -106,3 +106,27 @@ fn snowflake(given: &str) -> Result<(String, &str)> {
             .with_hint("write snowflake://USER:PASSWORD@ACCOUNT/DATABASE?warehouse=NAME&role=NAME")
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connection_string_passes_through_and_is_named_without_its_secret() -> Result<()> {
+        for (url, name) in [
+            ("md:shop?motherduck_token=hunter2", "duckdb://md:shop/"),
+            ("ducklake:catalog.ducklake", "duckdb://ducklake:catalog.ducklake/"),
+            ("ducklake:postgres:dbname=lake password=hunter2", "duckdb://ducklake:postgres:dbname"),
+            ("ducklake:postgresql://me:hunter2@db/lake", "duckdb://ducklake:postgresql:"),
+        ] {
+            let given = Secret(url.to_owned());
+            let config =
+                WarehouseConfig::new(Product::DuckDb, &given, None, BTreeMap::new(), "/".as_ref())?;
+            assert_eq!(config.address, given);
+            assert!(
+                format!("{}/", config.url).starts_with(name) && !config.url.contains("hunter2")
+            );
+        }
+        Ok(())
+    }
+}

@@ -9,9 +9,12 @@ use serde::{Deserialize, Serialize};
 
 pub use relations::{RELATIONS, Relation};
 
+/// Something that is read or written, as OpenLineage names it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Dataset {
+    /// The system that holds it, such as `postgres://host:5432`.
     pub namespace: String,
+    /// Its name within that.
     pub name: String,
 }
 

@@ -54,11 +54,15 @@ use crate::progress::Progress;
 use crate::source::{self, Noticed, Source};
 use crate::state::{JobLock, Pipeline, State};
 
+/// How a run differs from a plain `freshet run`.
 #[derive(Clone, Default)]
 pub struct Options {
+    #[doc(hidden)]
     pub cause: Cause,
+    /// Report the tables and schema changes, and commit nothing.
     pub dry_run: bool,
     /// The run loads what workers have read for a plan.
+    #[doc(hidden)]
     pub commits_shards: bool,
     /// The job's former name, whose state it takes over.
     pub adopt: Option<String>,
@@ -66,12 +70,17 @@ pub struct Options {
     pub full_refresh: Option<Vec<String>>,
     /// How long a file must have been still, where nothing else says that it is complete.
     pub settle: Duration,
+    #[doc(hidden)]
     pub noticed: Option<Noticed>,
+    #[doc(hidden)]
     pub ticks: Option<Ticks>,
+    #[doc(hidden)]
     pub due_at: Option<DateTime<Utc>>,
+    #[doc(hidden)]
     pub parent: Option<Parent>,
     /// The jobs that `after_load` waits for, if they read the same files.
     pub all_jobs: Vec<Arc<Job>>,
+    #[doc(hidden)]
     pub tuning: Tuning,
     /// For a job whose source has type = "custom".
     pub source: Option<Arc<dyn Source>>,
@@ -94,7 +103,7 @@ pub struct Run<'a> {
     sharded: RefCell<sharded::Sharded>,
 }
 
-/// A failure is part of the report.
+/// Runs a job once, after any other run of it on this host has ended. A failure is part of the report.
 pub fn run(job: &Job, state_folder: &Path, options: &Options, progress: &Progress) -> Report {
     let (ticks, due_at, parent) = (options.ticks, options.due_at, options.parent.clone());
     let mut report = Report { ticks, due_at, parent, ..Report::start(&job.name, options.cause) };

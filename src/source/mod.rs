@@ -38,7 +38,7 @@ use crate::normalize::Lookback;
 use crate::progress::Progress;
 use crate::state::Ledger;
 
-/// `examples/custom_source.rs` implements one.
+/// What a job with type = "custom" reads from. `examples/custom_source.rs` implements one.
 pub trait Source: Send + Sync {
     /// Names the source in seals and reports. It never holds a secret.
     fn url(&self) -> String;
@@ -48,11 +48,13 @@ pub trait Source: Send + Sync {
 
     /// Plans as shards that workers read, unless the resource must be read in one place.
     /// Without a number of shards, the source chooses one.
+    #[doc(hidden)]
     fn cut(&self, _: &Resource, _: &PlanOptions, _shards: Option<usize>) -> Result<Option<Cut>> {
         Ok(None)
     }
 
     /// On a worker, what one of those shards reads.
+    #[doc(hidden)]
     fn plan_shard(
         &self,
         resource: &Resource,
@@ -73,26 +75,31 @@ pub trait Source: Send + Sync {
     }
 
     /// The job with a resource for each thing that its patterns match.
+    #[doc(hidden)]
     fn expand<'a>(&self, job: &'a Job) -> Result<Cow<'a, Job>> {
         Ok(Cow::Borrowed(job))
     }
 
     /// The resource with the keys and types that the source knows of.
+    #[doc(hidden)]
     fn describe(&self, resource: &Resource, _: &Progress) -> Result<Resource> {
         Ok(resource.clone())
     }
 
     /// Whether what the ledger calls `name` could still be read.
+    #[doc(hidden)]
     fn still_has(&self, _name: &str) -> Result<bool> {
         Ok(true)
     }
 
     /// For `watch`: what the resource would find, each with a number that changes when it does.
+    #[doc(hidden)]
     fn scan(&self, _: &Resource) -> Result<Vec<(String, u64)>> {
         Ok(Vec::new())
     }
 
     /// Does what `after_load` says with the files that pass the test, and gives their number.
+    #[doc(hidden)]
     fn dispose(
         &self,
         _: &Resource,
@@ -102,22 +109,25 @@ pub trait Source: Send + Sync {
     }
 }
 
+/// What a run tells its source.
 #[derive(Clone, Copy)]
 pub struct PlanOptions<'a> {
     /// A worker has none.
-    pub ledger: Option<&'a Ledger<'a>>,
+    pub(crate) ledger: Option<&'a Ledger<'a>>,
+    /// Where the resource goes on from.
     pub stored: Stored<'a>,
-    pub parent: Option<ParentRecords<'a>>,
+    pub(crate) parent: Option<ParentRecords<'a>>,
     /// The job's folder for what is fetched.
-    pub spool: &'a Path,
+    pub(crate) spool: &'a Path,
     /// How long a file must have been still, where nothing else says that it is complete.
-    pub settle: Duration,
+    pub(crate) settle: Duration,
     /// Let a `replace` pass if its files are those that it read last time.
-    pub only_if_changed: bool,
-    pub inherited: Option<Inherited>,
-    pub noticed: Option<&'a Noticed>,
+    pub(crate) only_if_changed: bool,
+    pub(crate) inherited: Option<Inherited>,
+    pub(crate) noticed: Option<&'a Noticed>,
     /// No file but the noticed ones can be new.
-    pub is_narrow: bool,
+    pub(crate) is_narrow: bool,
+    /// Says whether the run is to stop.
     pub progress: &'a Progress,
 }
 
@@ -129,6 +139,7 @@ pub struct ParentRecords<'a> {
     pub skipped: &'a RoaringTreemap,
 }
 
+/// What one resource has to read in a run. A source of one's own gives a [`Fetched`].
 pub trait Plan {
     /// In source order.
     fn inputs(&self) -> &[Input];
@@ -152,6 +163,7 @@ pub trait Plan {
         None
     }
 
+    /// For the report.
     fn notes(&self) -> &[String] {
         &[]
     }
@@ -161,6 +173,7 @@ pub trait Plan {
         None
     }
 
+    /// What a database tells of rows that may yet commit behind the cursor.
     fn lookback(&self) -> &Lookback {
         Lookback::NONE
     }

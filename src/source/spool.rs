@@ -15,7 +15,7 @@ use crate::lineage::Dataset;
 use crate::normalize::Lookback;
 use crate::storage::remove_folder;
 
-/// Records lie in a file, since they may be read twice.
+/// Gathers JSON records. They lie in a file, since they may be read twice.
 pub struct Spool {
     folder: TempDir,
     file: BufWriter<File>,
@@ -25,13 +25,14 @@ pub struct Spool {
     may_be_empty: bool,
 }
 
-/// A plan with one input.
+/// A plan with one input: the records of a [`Spool`], or Arrow batches.
 #[derive(Default)]
 pub struct Fetched {
     /// Stored with the rows, and given to the next run as [`super::Stored::state`].
     pub state: Option<Value>,
     /// What was read, for lineage.
     pub datasets: Vec<Dataset>,
+    /// For the report.
     pub notes: Vec<String>,
     pub(super) lookback: Lookback,
     input: Option<Input>,
@@ -40,6 +41,7 @@ pub struct Fetched {
 }
 
 impl Spool {
+    /// An empty one, for the arguments of [`super::Source::plan`].
     pub fn create(resource: &Resource, options: &PlanOptions) -> Result<Self> {
         // A program that a killed run had started may still write to that run's folder.
         let parent = options.spool.join(&resource.table);
@@ -58,6 +60,7 @@ impl Spool {
         Ok(Self { folder, file, input, is_snapshot, may_be_empty })
     }
 
+    /// Records are loaded in the order in which they are added.
     pub fn add(&mut self, record: &impl serde::Serialize) -> Result<()> {
         serde_json::to_writer(&mut self.file, record)?;
         Ok(self.file.write_all(b"\n")?)
@@ -72,6 +75,7 @@ impl Spool {
         &self.input.path
     }
 
+    /// Fails if the lack of records would empty a table, unless the resource has `allow_empty`.
     pub fn finish(mut self) -> Result<Fetched> {
         self.file.flush().at(self.folder.path().display())?;
         self.input.size = self.file.get_ref().metadata()?.len();

@@ -5,12 +5,12 @@ use crate::job::{Incremental, Resource, WriteDisposition};
 use crate::package::{Cursor, Limits};
 use crate::schema::{ColumnType, Point, TableSchema, Value};
 
-/// A source of files gets none of it.
+/// What earlier runs have left of a resource. A source of files gets none of it.
 #[derive(Clone, Copy, Default)]
 pub struct Stored<'a> {
     /// The resource's root table.
     pub table: Option<&'a TableSchema>,
-    /// How far an incremental resource has got.
+    /// How far an incremental resource has got: its `column`, and its `value` as text.
     pub cursor: Option<&'a Cursor>,
     /// The newest [`super::Plan::state`] whose rows were loaded.
     pub state: Option<&'a serde_json::Value>,

@@ -1,13 +1,14 @@
 //! Where a project's destination lies. A store's files can be read in the project's `lake` folder.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use futures::TryStreamExt;
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt};
+use tokio::runtime::Runtime;
 
 use super::fabric::{self, Fabric};
 use super::warehouse::Warehouse;
@@ -38,7 +39,8 @@ pub enum Store {
 }
 
 fn block_on<T>(work: impl Future<Output = object_store::Result<T>>) -> T {
-    freshet::storage::runtime().unwrap().block_on(work).unwrap()
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+    RUNTIME.block_on(work).unwrap()
 }
 
 impl Store {

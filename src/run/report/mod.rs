@@ -20,60 +20,69 @@ use crate::source::Waiting;
 /// The seal lists every file; a report stays small.
 const MAX_LISTED: usize = 100;
 
+/// What a run did. It serialises to the JSON of `freshet run --json`, which has more.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Report {
+    /// The job's name.
     pub job: String,
+    /// A UUID, which lineage events and traces share.
     pub run_id: String,
-    pub trigger: Cause,
+    pub(crate) trigger: Cause,
     /// The times on the schedule that the run stands for.
-    pub ticks: Option<Ticks>,
+    pub(crate) ticks: Option<Ticks>,
     /// When its trigger fired.
-    pub due_at: Option<DateTime<Utc>>,
-    pub parent: Option<Parent>,
+    pub(crate) due_at: Option<DateTime<Utc>>,
+    pub(crate) parent: Option<Parent>,
+    /// How it ended.
     pub status: RunStatus,
     #[serde(flatten)]
-    pub time: Interval,
-    pub source: String,
+    pub(crate) time: Interval,
+    pub(crate) source: String,
     #[serde(default)]
-    pub destination_type: String,
+    pub(crate) destination_type: String,
+    /// The number of the package that it made.
     pub package: Option<u64>,
+    /// That package's id, as in `_dlt_load_id`.
     pub load_id: Option<String>,
     /// The package that the run left pending.
-    pub stuck: Option<u64>,
+    pub(crate) stuck: Option<u64>,
     /// Of every resource of the job.
-    pub inputs: Vec<InputReport>,
-    pub steps: Vec<Step>,
-    pub resources: Vec<ResourceReport>,
+    pub(crate) inputs: Vec<InputReport>,
+    pub(crate) steps: Vec<Step>,
+    pub(crate) resources: Vec<ResourceReport>,
+    /// Its commits, sorted by table.
     pub tables: Vec<TableReport>,
-    pub undone: Vec<UndoReport>,
+    pub(crate) undone: Vec<UndoReport>,
     /// Left for a later run.
-    pub files_waiting: usize,
+    pub(crate) files_waiting: usize,
     /// Moved or deleted by `after_load`.
-    pub files_disposed: usize,
+    pub(crate) files_disposed: usize,
     /// How often a transient error made the run try again.
-    pub retries: u32,
+    pub(crate) retries: u32,
     /// The paths of those that the run made in a lakehouse.
-    pub shortcuts: Vec<String>,
-    pub refreshed_sql: bool,
-    pub upkeep: Vec<Upkept>,
+    pub(crate) shortcuts: Vec<String>,
+    pub(crate) refreshed_sql: bool,
+    pub(crate) upkeep: Vec<Upkept>,
+    /// What it decided or detected.
     pub notes: Vec<String>,
     /// What went wrong after the rows were loaded.
     pub warnings: Vec<String>,
+    /// Why it failed or stopped.
     pub error: Option<Error>,
     #[serde(skip)]
-    pub waiting: Waiting,
+    pub(crate) waiting: Waiting,
     /// The job's newest package when the run ended.
     #[serde(skip)]
-    pub last_package: u64,
+    pub(crate) last_package: u64,
     /// A look at a watched folder has had just the trouble that the last run had.
     #[serde(skip)]
-    pub is_repeat: bool,
+    pub(crate) is_repeat: bool,
     /// `after_load` has left files that another job is yet to load.
     #[serde(skip)]
-    pub awaits_others: bool,
+    pub(crate) awaits_others: bool,
     /// An earlier run that this one has found to be killed.
     #[serde(skip)]
-    pub crashed: Option<Box<Report>>,
+    pub(crate) crashed: Option<Box<Report>>,
     /// Its start is on record.
     #[serde(skip)]
     pub(crate) is_announced: bool,
@@ -93,16 +102,22 @@ pub enum Cause {
     Api,
 }
 
+/// Where a run stands.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RunStatus {
+    /// It has not ended.
     #[default]
     Running,
+    /// It loaded what was new.
     Loaded,
+    /// Nothing was new.
     UpToDate,
+    /// It committed nothing, as it was asked.
     DryRun,
     /// It only took back the commits of a package.
     Undone,
+    /// The report has the error.
     Failed,
     /// Its process was killed.
     Crashed,
@@ -129,7 +144,7 @@ pub struct InputReport {
 }
 
 impl Report {
-    pub fn start(job: &str, trigger: Cause) -> Self {
+    pub(crate) fn start(job: &str, trigger: Cause) -> Self {
         Self {
             job: job.to_owned(),
             run_id: uuid::Uuid::now_v7().to_string(),
@@ -139,7 +154,7 @@ impl Report {
         }
     }
 
-    pub fn end(&mut self, outcome: Result<()>, is_dry: bool) {
+    pub(crate) fn end(&mut self, outcome: Result<()>, is_dry: bool) {
         self.time.ended_at = Utc::now();
         self.tables.sort_by(|a, b| a.name.cmp(&b.name));
         self.error = outcome.err();
@@ -213,7 +228,7 @@ impl Report {
     }
 
     /// All of them if the run got to none.
-    pub fn inputs_read(&self) -> impl Iterator<Item = &InputReport> {
+    pub(crate) fn inputs_read(&self) -> impl Iterator<Item = &InputReport> {
         let used = || {
             self.resources
                 .iter()
@@ -226,13 +241,17 @@ impl Report {
         })
     }
 
-    pub fn inputs_of<'a>(&'a self, table: &'a TableReport) -> impl Iterator<Item = &'a Dataset> {
+    pub(crate) fn inputs_of<'a>(
+        &'a self,
+        table: &'a TableReport,
+    ) -> impl Iterator<Item = &'a Dataset> {
         let feeds = |input: &&InputReport| {
             input.resource == table.resource || table.name == super::rejects::TABLE
         };
         self.inputs_read().filter(feeds).map(|input| &input.dataset)
     }
 
+    /// Whether the tables are up to date.
     pub fn is_success(&self) -> bool {
         matches!(self.status, RunStatus::Loaded | RunStatus::UpToDate)
     }
@@ -256,7 +275,7 @@ impl Report {
     }
 
     /// False for a look at a watched folder that found nothing.
-    pub fn is_news(&self) -> bool {
+    pub(crate) fn is_news(&self) -> bool {
         self.trigger != Cause::Watch
             || self.is_announced
             || self.crashed.is_some()
@@ -267,10 +286,11 @@ impl Report {
     }
 
     /// A warning that every look at a watched folder repeats makes no run.
-    pub fn counts_as_run(&self) -> bool {
+    pub(crate) fn counts_as_run(&self) -> bool {
         self.is_news() && (!self.is_repeat || self.is_announced || self.error.is_some())
     }
 
+    /// In all its tables.
     pub fn rows(&self) -> u64 {
         self.tables.iter().map(|table| table.rows).sum()
     }

@@ -37,27 +37,32 @@ pub struct CursorReport {
     pub to: String,
 }
 
+/// A run's commit to one table.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TableReport {
+    /// Within its dataset.
     pub name: String,
+    /// The root table of its family.
     pub resource: String,
+    /// Where it lies.
     pub url: String,
-    pub write_disposition: WriteDisposition,
+    pub(crate) write_disposition: WriteDisposition,
     /// No earlier row is left.
-    pub overwritten: bool,
+    pub(crate) overwritten: bool,
+    /// How many the run had for it.
     pub rows: u64,
     /// Set where a run changes some stored rows and leaves others.
-    pub changes: Option<Tally>,
-    pub bytes: u64,
+    pub(crate) changes: Option<Tally>,
+    pub(crate) bytes: u64,
     /// The Delta version that the run made, or in a dry run would make.
     pub version: u64,
-    pub added_columns: Vec<ColumnReport>,
+    pub(crate) added_columns: Vec<ColumnReport>,
     /// All of them. The state keeps only the changes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub columns: Vec<ColumnReport>,
-    pub attempts: u32,
+    pub(crate) columns: Vec<ColumnReport>,
+    pub(crate) attempts: u32,
     #[serde(flatten)]
-    pub time: Interval,
+    pub(crate) time: Interval,
 }
 
 /// A commit that takes back that of a package.

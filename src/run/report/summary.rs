@@ -9,6 +9,7 @@ use crate::job::Ticks;
 use crate::words::{count, time};
 
 impl Report {
+    /// The last line of the receipt.
     pub fn summary(&self) -> String {
         let files = match self.resources.iter().map(|resource| resource.file_count as u64).sum() {
             0 if !self.resources.is_empty() => "the source".to_owned(),
@@ -46,7 +47,7 @@ impl Report {
         }
     }
 
-    pub fn remarks(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn remarks(&self) -> impl Iterator<Item = String> {
         let is_late = |ticks: &Ticks| ticks.count > 1 || self.trigger == Cause::CatchUp;
         let ticks = self.ticks.filter(|ticks| is_late(ticks) && self.status != RunStatus::Missed);
         let ticks = ticks.map(|ticks| {
