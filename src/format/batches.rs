@@ -11,6 +11,7 @@ use arrow::util::display::array_value_to_string;
 
 use crate::error::{Error, Kind, Result, guarded};
 
+/// In source order.
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// Starts the batches from the beginning. That happens again only if a column changes its type.

@@ -1,9 +1,9 @@
 //! Read-only SQL over the datasets of a project, whatever their destinations. Start at [`Query`].
 //!
 //! ```no_run
-//! # fn main() -> freshet::error::Result<()> {
-//! let project = freshet::job::Project::open(".".as_ref(), None)?;
-//! let query = freshet::query::Query::new(&project, "SELECT * FROM shop.orders")?;
+//! # fn main() -> freshet::Result<()> {
+//! let project = freshet::Project::open(".".as_ref(), None)?;
+//! let query = freshet::Query::new(&project, "SELECT * FROM shop.orders")?;
 //! for batch in query.stream()? {
 //!     println!("{} rows", batch?.num_rows());
 //! }
@@ -124,6 +124,7 @@ impl Query {
         Self { memory, ..self }
     }
 
+    /// Of its batches.
     pub fn schema(&self) -> SchemaRef {
         self.plan.schema().inner().clone()
     }
@@ -138,6 +139,7 @@ impl Query {
         Results::start(self.clone())
     }
 
+    /// All its batches at once.
     pub fn collect(&self) -> Result<Vec<RecordBatch>> {
         self.stream()?.collect()
     }
