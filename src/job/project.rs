@@ -100,8 +100,7 @@ impl Project {
 
     /// Reads and validates a job. `name` may also be the job's file, as a shell completes it.
     pub fn job(&self, name: &str) -> Result<Job> {
-        let name = name.trim_prefix("jobs/");
-        let name = name.trim_suffix(".toml");
+        let name = name.trim_prefix("jobs/").trim_suffix(".toml");
         self.require_job(name)?;
         let file = format!("jobs/{name}.toml");
         self.validate(name, toml_file::read(&self.root, &file, prepare_job)?).at(file)

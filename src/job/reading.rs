@@ -224,8 +224,7 @@ fn encoding(label: &str) -> Result<&'static Encoding> {
 }
 
 fn selector(path: &str) -> Result<Vec<String>> {
-    let path = path.trim_prefix('$');
-    let path = path.trim_suffix("[*]");
+    let path = path.trim_prefix('$').trim_suffix("[*]");
     if path.contains(['[', '*']) || path.contains("..") {
         return Err(Error::usage(
             "`data_selector` takes keys joined by dots, such as \"data.items\"",

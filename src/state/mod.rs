@@ -9,14 +9,14 @@ mod ledger;
 mod packages;
 mod relations;
 mod runs;
+mod statements;
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior};
-use serde::de::DeserializeOwned;
+use rusqlite::{Connection, TransactionBehavior};
 
 pub use catalog::{Load, SchemaChange, SkippedFile, Unfinished};
 pub use jobs::JobRecord;
@@ -26,6 +26,7 @@ pub use runs::{RunFilter, RunRow};
 
 use crate::error::{At, Error, Result};
 pub use crate::ledger::LedgerChanges;
+use statements::Statements;
 
 const DATABASE: &str = "freshet.db";
 
@@ -107,42 +108,6 @@ impl State {
     /// Holds a folder for each package of the job that is not loaded yet.
     pub fn packages_folder(&self, job: &str) -> PathBuf {
         self.folder.join("packages").join(job)
-    }
-}
-
-/// Short forms for the statements of this module.
-trait Statements {
-    fn run(&self, statement: &str, values: impl Params) -> Result<()>;
-
-    fn all<T>(
-        &self,
-        query: &str,
-        values: impl Params,
-        read: impl FnMut(&Row) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>>;
-
-    /// For a query that gives one JSON text, or no row.
-    fn json<T: DeserializeOwned>(&self, query: &str, values: impl Params) -> Result<Option<T>>;
-}
-
-impl Statements for Connection {
-    fn run(&self, statement: &str, values: impl Params) -> Result<()> {
-        Ok(self.prepare_cached(statement)?.execute(values).map(drop)?)
-    }
-
-    fn all<T>(
-        &self,
-        query: &str,
-        values: impl Params,
-        read: impl FnMut(&Row) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>> {
-        Ok(self.prepare_cached(query)?.query_map(values, read)?.collect::<Result<_, _>>()?)
-    }
-
-    fn json<T: DeserializeOwned>(&self, query: &str, values: impl Params) -> Result<Option<T>> {
-        let json: Option<String> =
-            self.prepare_cached(query)?.query_row(values, |row| row.get(0)).optional()?;
-        Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
     }
 }
 
