@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use rusqlite::{Connection, TransactionBehavior};
 
-pub use catalog::{Load, SchemaChange, SkippedFile, Unfinished};
+pub use catalog::{Load, Unfinished};
 pub use jobs::JobRecord;
 pub use ledger::Ledger;
 pub use packages::{PackageRow, Pipeline, Status};

@@ -82,10 +82,10 @@ pub enum Way {
 
 #[derive(Debug, Clone)]
 pub enum Found {
-    InBody(JsonPath),
-    InHeader(String),
+    Body(JsonPath),
+    Header(String),
     /// A relation of the `Link` header.
-    InLinks(String),
+    Links(String),
 }
 
 #[derive(Debug, Clone)]
@@ -116,7 +116,7 @@ impl Paginator {
                 .map_err(|error| Error::usage(error).at("`paginator`"))?,
         };
         let in_body = |path: Option<JsonPath>, usual: &[&str]| {
-            Found::InBody(path.unwrap_or(JsonPath::of_keys(usual.iter().copied())))
+            Found::Body(path.unwrap_or(JsonPath::of_keys(usual.iter().copied())))
         };
         let next = |name: Option<String>| name.unwrap_or("next".to_owned());
         let (way, stops, has_more_path) = match keys {
@@ -126,7 +126,7 @@ impl Paginator {
                 (Way::Link(in_body(next_url_path, &["next"])), None, None)
             }
             HeaderLink { links_next_key } => {
-                (Way::Link(Found::InLinks(next(links_next_key))), None, None)
+                (Way::Link(Found::Links(next(links_next_key))), None, None)
             }
             Cursor {
                 cursor_path,
@@ -148,7 +148,7 @@ impl Paginator {
             }
             HeaderCursor { cursor_key, cursor_param } => {
                 let (from, to) =
-                    (Found::InHeader(next(cursor_key)), target(cursor_param, None, "cursor")?);
+                    (Found::Header(next(cursor_key)), target(cursor_param, None, "cursor")?);
                 (Way::Cursor { from, to, repeats: false }, None, None)
             }
             Offset {

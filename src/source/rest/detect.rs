@@ -136,7 +136,7 @@ pub fn link(headers: &HeaderMap, relation: &str) -> Option<String> {
 /// `body` is none for a reply that is one record, whose keys say nothing of pages.
 pub fn way(headers: &HeaderMap, body: Option<&Json>) -> Way {
     if link(headers, "next").is_some() {
-        return Way::Link(Found::InLinks("next".to_owned()));
+        return Way::Link(Found::Links("next".to_owned()));
     }
     let leaves = body.map(|body| body.leaves(FRAME_DEPTH)).unwrap_or_default();
     let is_set = |value: &Json| {
@@ -145,7 +145,7 @@ pub fn way(headers: &HeaderMap, body: Option<&Json>) -> Way {
     let nexts = Vec::from_iter(leaves.iter().filter(|(path, value)| {
         path.iter().any(|key| is_next(key) && !plain(key).contains("sync")) && is_set(value)
     }));
-    let found = |path: &[&str]| Found::InBody(JsonPath::of_keys(path.iter().copied()));
+    let found = |path: &[&str]| Found::Body(JsonPath::of_keys(path.iter().copied()));
     if let Some((path, _)) = nexts.iter().find(|(_, value)| {
         ["http://", "https://", "/", "?"].iter().any(|start| value.to_text().starts_with(start))
     }) {
@@ -185,7 +185,7 @@ pub fn way(headers: &HeaderMap, body: Option<&Json>) -> Way {
 /// Not every `next…` key is about pages.
 pub fn names_next_page(headers: &HeaderMap, body: Option<&Json>) -> bool {
     match way(headers, body) {
-        Way::Cursor { from: Found::InBody(path), .. } => ["cursor", "page", "token", "after"]
+        Way::Cursor { from: Found::Body(path), .. } => ["cursor", "page", "token", "after"]
             .iter()
             .any(|word| plain(&path.to_string()).contains(word)),
         other => matches!(other, Way::Link(_)),

@@ -55,9 +55,9 @@ impl<'j, 't> Page<'j, 't> {
     /// None for what dlt takes as no cursor.
     pub fn find(&self, place: &Found) -> Option<Value> {
         let value = match place {
-            Found::InBody(path) => self.body.get(path)?.to_value(),
-            Found::InHeader(name) => self.reply.headers.get(name)?.to_str().ok()?.into(),
-            Found::InLinks(relation) => detect::link(&self.reply.headers, relation)?.into(),
+            Found::Body(path) => self.body.get(path)?.to_value(),
+            Found::Header(name) => self.reply.headers.get(name)?.to_str().ok()?.into(),
+            Found::Links(relation) => detect::link(&self.reply.headers, relation)?.into(),
         };
         Some(value).filter(|value| *value != "" && *value != 0 && *value != false)
     }
