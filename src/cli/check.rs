@@ -7,8 +7,9 @@ use crate::destination::{self, Destination, Workshop};
 use crate::error::{At, Error, Result};
 use crate::job::{Job, Place, Project, Resource, SqlRefresh};
 use crate::normalize::Tuning;
-use crate::run::stored_family;
+use crate::run::{named_for, stored_family};
 use crate::schema::ColumnType;
+use crate::shard::find_submitter;
 use crate::source;
 
 #[derive(Default, Serialize)]
@@ -47,6 +48,7 @@ pub fn check(project: &Project, job: Option<String>, json: bool) -> Result<()> {
 impl Checked {
     fn check_job(&mut self, project: &Project) -> Result<()> {
         let job = project.job(&self.job)?;
+        job.spark.as_deref().map(find_submitter).transpose()?;
         let destination = destination::open(&job.destination).at("cannot find the destination")?;
         destination.check().at("cannot write to the destination")?;
         if let Some(publisher) =
@@ -55,7 +57,7 @@ impl Checked {
             publisher.check_sql().at("cannot refresh the SQL endpoint")?;
         }
         let source = source::open(&job, &project.state);
-        let job = source.expand(&job)?;
+        let job = named_for(destination.as_ref(), source.expand(&job)?, false)?;
         for resource in &job.resources {
             let found = source
                 .describe(resource, &Default::default())

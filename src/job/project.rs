@@ -20,9 +20,12 @@ use crate::error::{At, Error, Result};
 
 const SETTINGS_FILE: &str = "freshet.toml";
 
+/// A folder with `jobs/*.toml` and an optional `freshet.toml`.
 #[derive(Debug, Clone)]
 pub struct Project {
+    /// Where relative paths start.
     pub root: PathBuf,
+    /// The folder for the database and staged packages.
     pub state: PathBuf,
     pub(super) settings: Settings,
     secrets: Secrets,
@@ -40,22 +43,31 @@ pub(super) struct Settings {
 #[serde(deny_unknown_fields)]
 #[schemars(title = "A freshet job")]
 pub(super) struct JobKeys {
+    /// When the daemon runs the job. A job without a trigger is run by hand.
     #[serde(default)]
     trigger: Trigger,
+    /// Abort a stuck package, so that the next run reads its input again.
     #[serde(default)]
     auto_abort_on_terminal_error: bool,
+    /// Where the input is read: here, or on a Spark cluster.
     #[serde(default)]
     engine: EngineKind,
+    /// How to reach the cluster, with engine = "spark".
     spark: Option<SparkConfig>,
+    /// What the job reads, or the name of a source in freshet.toml.
     source: WordOr<String, SourceKeys>,
+    /// Where its tables go, or the name of a destination in freshet.toml.
     destination: WordOr<String, DestinationKeys>,
+    /// Keys for all resources.
     #[serde(default)]
     resource_defaults: ResourceKeys,
+    /// Each makes the root table of its name, and its child tables.
     #[serde(default)]
     resources: BTreeMap<String, ResourceKeys>,
 }
 
 impl Project {
+    /// Reads `freshet.toml`. The state folder is `state` in the project, unless one is given.
     pub fn open(root: &Path, state: Option<&Path>) -> Result<Self> {
         let root = root.canonicalize().map_err(Error::usage).at(root.display())?;
         let (settings, secrets) = match root.join(SETTINGS_FILE).exists() {
@@ -66,10 +78,11 @@ impl Project {
         Ok(Self { root, state, settings, secrets })
     }
 
-    pub fn daemon(&self) -> &DaemonSettings {
+    pub(crate) fn daemon(&self) -> &DaemonSettings {
         &self.settings.daemon
     }
 
+    /// The jobs that have a file, sorted.
     pub fn job_names(&self) -> Result<Vec<String>> {
         let entries = std::fs::read_dir(self.root.join("jobs")).map_err(|error| {
             Error::usage(error)
@@ -85,21 +98,20 @@ impl Project {
         Ok(names)
     }
 
-    /// `name` may also be the job's file, as a shell completes it.
+    /// Reads and validates a job. `name` may also be the job's file, as a shell completes it.
     pub fn job(&self, name: &str) -> Result<Job> {
-        let name = name.strip_prefix("jobs/").unwrap_or(name);
-        let name = name.strip_suffix(".toml").unwrap_or(name);
+        let name = name.trim_prefix("jobs/").trim_suffix(".toml");
         self.require_job(name)?;
         let file = format!("jobs/{name}.toml");
         self.validate(name, toml_file::read(&self.root, &file, prepare_job)?).at(file)
     }
 
-    /// A job that has no file.
+    /// A job that has no file, from the TOML that one would hold.
     pub fn parse_job(&self, name: &str, text: &str) -> Result<Job> {
         self.validate(name, toml_file::parse(&self.root, name, text, prepare_job)?).at(name)
     }
 
-    pub fn require_job(&self, name: &str) -> Result<()> {
+    pub(crate) fn require_job(&self, name: &str) -> Result<()> {
         if !name.contains('/') && self.job_file(name).is_file() {
             return Ok(());
         }
@@ -107,11 +119,11 @@ impl Project {
         Err(Error::usage(format!("there is no jobs/{name}.toml")).with_hint(hint))
     }
 
-    pub fn job_file(&self, name: &str) -> PathBuf {
+    pub(crate) fn job_file(&self, name: &str) -> PathBuf {
         self.root.join(format!("jobs/{name}.toml"))
     }
 
-    pub fn settings_file(&self) -> PathBuf {
+    pub(crate) fn settings_file(&self) -> PathBuf {
         self.root.join(SETTINGS_FILE)
     }
 
@@ -186,7 +198,7 @@ impl Project {
     }
 
     /// `to` is a URL, or names a destination in `freshet.toml`. `credentials` is a type or a TOML table.
-    pub fn destination(
+    pub(crate) fn destination(
         &self,
         to: &str,
         dataset: Option<String>,

@@ -20,28 +20,30 @@ use super::{
 use crate::error::{At, Error, Result};
 use crate::schema::{BOOKKEEPING, Contract, Mode, Naming, is_within};
 
+/// One `[resources.NAME]` of a job.
 #[derive(Debug, Clone)]
 pub struct Resource {
+    /// The name of its root table.
     pub table: String,
-    pub glob: String,
-    pub matcher: Glob,
-    pub reading: Reading,
-    pub write: WriteRules,
-    pub incremental: Option<Incremental>,
-    pub snapshot: Option<Snapshot>,
-    pub choice: Choice,
-    pub transform: Option<Arc<Transform>>,
-    pub on_changed_file: OnChangedFile,
-    pub on_bad_file: OnBadFile,
-    pub allow_empty: bool,
-    pub naming: Naming,
+    pub(crate) glob: String,
+    pub(crate) matcher: Glob,
+    pub(crate) reading: Reading,
+    pub(crate) write: WriteRules,
+    pub(crate) incremental: Option<Incremental>,
+    pub(crate) snapshot: Option<Snapshot>,
+    pub(crate) choice: Choice,
+    pub(crate) transform: Option<Arc<Transform>>,
+    pub(crate) on_changed_file: OnChangedFile,
+    pub(crate) on_bad_file: OnBadFile,
+    pub(crate) allow_empty: bool,
+    pub(crate) naming: Naming,
     /// How many levels of objects and lists are taken apart.
-    pub nesting: u32,
+    pub(crate) nesting: u32,
     /// Objects and lists become structs and arrays.
-    pub is_native: bool,
-    pub hints: Vec<Hint>,
-    pub contract: Contract,
-    pub intake: Intake,
+    pub(crate) is_native: bool,
+    pub(crate) hints: Vec<Hint>,
+    pub(crate) contract: Contract,
+    pub(crate) intake: Intake,
     /// Its name and keys in the job file.
     declared: Arc<(String, ResourceKeys)>,
 }
@@ -49,77 +51,142 @@ pub struct Resource {
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ResourceKeys {
+    /// Which files. `*` stays within a folder, and `**` crosses folders.
     pub glob: Option<String>,
+    /// By default, each file's extension tells.
     pub format: Option<Format>,
+    /// What separates CSV cells. By default it is detected.
     pub delimiter: Option<char>,
+    /// How many lines stand above the header. By default it is detected.
     pub skip_rows: Option<usize>,
+    /// Of text without a BOM, such as "windows-1252".
     pub encoding: Option<String>,
+    /// The keys that lead to the records of a JSON or XML document, such as "data.items".
     pub data_selector: Option<String>,
+    /// Paths from an XML record to elements that always make a list.
     pub lists: Names,
+    /// A glob for the files of a zip archive.
     pub members: Option<String>,
+    /// A sheet of a workbook, a list of them, or "*" for all that are visible.
     pub sheet: Names,
+    /// How a quote is written inside a quoted CSV cell. By default it is detected.
     pub quoting: Option<Quoting>,
+    /// Take the cells that a CSV row lacks at its end as null.
     pub allow_short_rows: bool,
+    /// Whether there is a header, or the names for a file without one. By default it is detected.
     pub header: Option<HeaderKey>,
+    /// How many rows below the header are no data, such as units.
     pub skip_rows_after_header: Option<usize>,
+    /// How many rows at the end are no data, such as totals.
     pub skip_footer: Option<usize>,
+    /// By default it is detected.
     pub decimal_separator: Option<DecimalMark>,
+    /// Such as "%d/%m/%Y", or a list. By default it is detected.
     pub date_format: Names,
+    /// Cells that stand for null, such as "n/a".
     pub null_values: Names,
+    /// Unless it is false, a folder such as year=2024 gives each record that column.
     pub folder_columns: Option<bool>,
+    /// A column for the name of each record's file.
     pub file_column: Option<String>,
+    /// A column for the name of each record's sheet.
     pub sheet_column: Option<String>,
+    /// A column for each record's line or row.
     pub line_column: Option<String>,
+    /// How a run's rows meet the stored ones. By default "append".
     pub write_disposition: WriteDisposition,
+    /// For a file that was rewritten after it was appended. By default "refuse".
     pub on_changed_file: OnChangedFile,
+    /// For a malformed file. By default "refuse".
     pub on_bad_file: OnBadFile,
+    /// Let a run with no file or no record empty the tables that it replaces.
     pub allow_empty: bool,
+    /// Which letters names keep. By default "unicode", or "dlt" in a dataset from dlt.
     #[serde(rename = "naming")]
     pub given_naming: Option<Naming>,
     #[serde(skip)]
     pub naming: Naming,
+    /// How many levels of objects and lists are taken apart. The rest is stored as JSON.
     pub max_table_nesting: Option<u32>,
+    /// What objects and lists become. By default "tables".
     pub nested_types: NestedTypes,
+    /// Types and `nullable` for columns of the root table.
     pub columns: BTreeMap<String, HintKeys>,
+    /// Which schema changes are allowed. By default "evolve", which allows all.
     pub schema_contract: Option<WordOr<Mode, Contract>>,
+    /// The columns by which records match stored rows.
     pub primary_key: Names,
+    /// A run swaps all stored rows whose key occurs in it, such as a day or a batch.
     pub merge_key: Names,
+    /// With "replace": a run swaps the rows from its least to its greatest value in this column.
     pub range: Option<String>,
+    /// Which of a run's records with one key wins, as in "updated_at desc".
     pub dedup_sort: Option<String>,
+    /// A column that marks a record as a deletion.
     pub hard_delete: Option<String>,
+    /// Stamp `__deleted_at` in place of removing a row.
     pub soft_delete: bool,
+    /// Columns that keep the value they were inserted with.
     pub update_exclude: Names,
+    /// Columns whose change alone does not update a row.
     pub compare_exclude: Names,
+    /// Add columns for when a row was written: true, or a table of names for them.
     pub audit_columns: SwitchOr<Stamps>,
+    /// Whether all files together hold all records, or each new delivery does.
     pub snapshot: Option<Snapshot>,
+    /// A cursor, which lets only newer records through.
     pub incremental: Option<Incremental>,
+    /// The partition columns of a Delta table.
     pub partition_by: Names,
+    /// A merge hides rows in place of rewriting their files. Some readers cannot read that.
     pub deletion_vectors: bool,
+    /// Only these columns are loaded.
     #[serde(alias = "included_columns")]
     pub include: Names,
+    /// These columns are left out.
     #[serde(alias = "excluded_columns")]
     pub exclude: Names,
+    /// New names for columns, by their old ones.
     pub rename: BTreeMap<String, String>,
+    /// A SQL condition that picks records.
     pub filter: Option<String>,
+    /// Columns, each with the SQL expression that computes it.
     pub derive: BTreeMap<String, String>,
+    /// With `derive`: let what is fetched wait on disk, and not in memory.
     pub spool_to_disk: bool,
+    /// Names or patterns. `*` stands for all other columns.
     pub column_order: Names,
+    /// A file must have been still for this long, such as "2m".
     pub settle: Option<Span>,
+    /// Load the whole lines of a JSONL or CSV file that stays open.
     pub follow: bool,
+    /// A file waits for a marker that is at least as new, such as "_SUCCESS" or "{name}.done".
     pub marker: Option<String>,
+    /// What becomes of a loaded file. By default "keep".
     pub after_load: AfterLoad,
+    /// Cuts a backlog into steps of this many files.
     pub max_files_per_run: Option<NonZeroUsize>,
+    /// Cuts a backlog into steps of this size, such as "500 MB".
     pub max_bytes_per_run: Option<Size>,
+    /// For an API: the path, or the keys of the request.
     pub endpoint: Option<WordOr<String, Box<EndpointKeys>>>,
+    /// For an API: fields of the parent's record that each record gets.
     pub include_from_parent: Names,
+    /// For an API: false fetches a parent without loading it.
     pub selected: Option<bool>,
     /// dlt's key, for what is always so.
     pub parallelized: bool,
+    /// The source's table. By default the resource's name.
     pub table: Option<String>,
+    /// For a database: the table's schema.
     pub schema: Option<String>,
+    /// A SELECT, in place of a table.
     pub query: Option<String>,
+    /// For a Delta source: read the changes since the version that was last read.
     pub change_data_feed: bool,
+    /// For a program: more arguments.
     pub args: Vec<String>,
+    /// For a Singer tap: the stream's name or id. By default the resource's name.
     pub stream: Option<String>,
     /// The `endpoint`, once it is validated.
     #[serde(skip)]
@@ -206,7 +273,7 @@ impl ResourceKeys {
 }
 
 impl Resource {
-    pub fn new(name: &str, mut keys: ResourceKeys) -> Result<Self> {
+    pub(crate) fn new(name: &str, mut keys: ResourceKeys) -> Result<Self> {
         keys.naming = keys.given_naming.unwrap_or(keys.naming);
         let declared = Arc::new((name.to_owned(), keys.clone()));
         let glob = keys.glob.as_ref().ok_or_else(|| {
@@ -293,18 +360,18 @@ impl Resource {
         &self.declared.0
     }
 
-    pub fn keys(&self) -> &ResourceKeys {
+    pub(crate) fn keys(&self) -> &ResourceKeys {
         &self.declared.1
     }
 
-    pub fn with(&self, change: impl FnOnce(&mut ResourceKeys)) -> Result<Self> {
+    pub(crate) fn with(&self, change: impl FnOnce(&mut ResourceKeys)) -> Result<Self> {
         let mut keys = self.keys().clone();
         change(&mut keys);
         Self::new(self.name(), keys).at(format!("resource `{}`", self.name()))
     }
 
     /// With the primary key that the source names, if the job needs one and has none.
-    pub fn with_key(&self, key: Vec<String>) -> Result<Self> {
+    pub(crate) fn with_key(&self, key: Vec<String>) -> Result<Self> {
         let is_given = |name: &String| {
             let column = self.column_of(name);
             self.derives(&column) || self.takes_column(name) && self.choice.gives(&column)
@@ -322,7 +389,7 @@ impl Resource {
     }
 
     /// Whether a table's column is read. Those that freshet fills itself must be renamed for that.
-    pub fn takes_column(&self, name: &str) -> bool {
+    pub(crate) fn takes_column(&self, name: &str) -> bool {
         let path = self.naming.normalize(name);
         let is_needed = |transform: &Arc<Transform>| transform.reads(&self.column_of(name));
         (self.choice.take(&path) != Take::Nothing || self.transform.as_ref().is_some_and(is_needed))
@@ -331,17 +398,17 @@ impl Resource {
     }
 
     /// Whether `derive` fills this column, or the one that it lies in.
-    pub fn derives(&self, column: &str) -> bool {
+    pub(crate) fn derives(&self, column: &str) -> bool {
         self.transform.iter().flat_map(|own| own.derived()).any(|own| is_within(column, own))
     }
 
     /// Whether what is fetched for it may hold values that must never reach a disk.
-    pub fn is_confidential(&self) -> bool {
+    pub(crate) fn is_confidential(&self) -> bool {
         !self.keys().derive.is_empty() && !self.keys().spool_to_disk
     }
 
     /// The resource that reads just the columns which `filter` and `derive` go by.
-    pub fn of_inputs(&self, inputs: &[String]) -> Self {
+    pub(crate) fn of_inputs(&self, inputs: &[String]) -> Self {
         Self {
             choice: self.choice.only(inputs),
             transform: None,
@@ -355,37 +422,37 @@ impl Resource {
     }
 
     /// The name of the column that a source's column goes to.
-    pub fn column_of(&self, name: &str) -> String {
+    pub(crate) fn column_of(&self, name: &str) -> String {
         let path = self.naming.normalize(name);
         self.choice.new_name(&path).unwrap_or(path)
     }
 
-    pub fn parent(&self) -> Option<&str> {
+    pub(crate) fn parent(&self) -> Option<&str> {
         self.keys().request.as_ref()?.parent.as_deref()
     }
 
-    pub fn is_backfill(&self) -> bool {
+    pub(crate) fn is_backfill(&self) -> bool {
         self.incremental.as_ref().is_some_and(|keys| keys.end_value.is_some())
     }
 
-    pub fn is_selected(&self) -> bool {
+    pub(crate) fn is_selected(&self) -> bool {
         self.keys().selected != Some(false)
     }
 
     /// For rows that freshet appends itself, to a table of exactly this name.
-    pub fn internal(table: &str, hints: Vec<Hint>) -> Result<Self> {
+    pub(crate) fn internal(table: &str, hints: Vec<Hint>) -> Result<Self> {
         let keys = ResourceKeys { glob: Some(String::new()), ..ResourceKeys::default() };
         Ok(Self { table: table.to_owned(), hints, ..Self::new("internal", keys)? })
     }
 
     /// Whether a file at this path in the source is input.
-    pub fn takes(&self, path: &str) -> bool {
+    pub(crate) fn takes(&self, path: &str) -> bool {
         (self.matcher.is_match(path) || self.before_rotation(path).is_some())
             && !self.intake.is_marker(path)
     }
 
     /// For a followed log that `.1` or `-20270105` has taken out of the glob, the name that it had.
-    pub fn before_rotation<'a>(&self, path: &'a str) -> Option<&'a str> {
+    pub(crate) fn before_rotation<'a>(&self, path: &'a str) -> Option<&'a str> {
         let name =
             path.trim_end_matches(|letter: char| letter.is_ascii_digit() || "-._".contains(letter));
         Some(name).filter(|name| {
@@ -394,12 +461,12 @@ impl Resource {
     }
 
     /// Whether freshet fills the column of this name itself.
-    pub fn reserves(&self, name: &str) -> bool {
+    pub(crate) fn reserves(&self, name: &str) -> bool {
         is_reserved(name, &self.reading, &self.write)
     }
 
     /// Names the resource's ledger. A backfill has its own, so it reads each file once more.
-    pub fn ledger_name(&self) -> String {
+    pub(crate) fn ledger_name(&self) -> String {
         match &self.incremental {
             Some(Incremental { initial_value, end_value: Some(end), .. }) => {
                 format!(

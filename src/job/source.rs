@@ -16,7 +16,7 @@ use super::rest::{Endpoint, RestConfig};
 use super::toml_file::WordOr;
 use super::{Edge, Incremental, Project, ResourceKeys, WriteDisposition};
 use crate::error::{Error, Result};
-use crate::state::{RELATIONS, Relation};
+use crate::lineage::{RELATIONS, Relation};
 use crate::storage::{Location, Secret};
 
 /// The columns that carry a Delta table's changes into a merge.
@@ -48,13 +48,21 @@ pub enum SourceConfig {
 #[serde(tag = "type", content = "with", rename_all = "snake_case")]
 #[schemars(!content)]
 pub(super) enum SourceKeys {
+    /// Files in a folder or a cloud store.
     Filesystem(Box<PlaceKeys>),
+    /// A REST API.
     RestApi(Box<RestConfig>),
+    /// PostgreSQL, MySQL, SQL Server or SQLite.
     SqlDatabase(Box<DatabaseKeys>),
+    /// A Delta table, or a folder of them.
     Delta(Box<PlaceKeys>),
+    /// A program that prints records, or a Singer tap.
     Command(Box<CommandConfig>),
+    /// SQL over the project's datasets.
     Query(NoKeys),
+    /// The project's own record of its runs.
     Lineage(NoKeys),
+    /// A source that a Rust program implements.
     Custom(NoKeys),
 }
 
@@ -62,12 +70,15 @@ pub(super) enum SourceKeys {
 #[serde(deny_unknown_fields)]
 pub(super) struct NoKeys {}
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CommandConfig {
+    /// The program and each of its arguments. No shell reads them.
     pub command: Vec<String>,
+    /// More environment variables.
     #[serde(default)]
     pub env: BTreeMap<String, Secret>,
+    /// "records" for JSON lines or Arrow IPC, or "singer" for a tap.
     #[serde(default)]
     pub protocol: Protocol,
     /// A Singer tap's settings, or the file that holds them.
@@ -143,6 +154,11 @@ impl SourceKeys {
 impl SourceConfig {
     pub fn has_files(&self) -> bool {
         matches!(self, Self::Folder(_) | Self::Files(_) | Self::Piped(_))
+    }
+
+    /// Whether it comes from the command line of `freshet load`.
+    pub fn is_ad_hoc(&self) -> bool {
+        matches!(self, Self::Files(_) | Self::Piped(_))
     }
 
     /// Whether it is read where it is, with nothing to fetch first.

@@ -73,7 +73,7 @@ impl WarehouseConfig {
 }
 
 fn database_file(given: &str, project: &Path) -> Result<PathBuf> {
-    let path = given.strip_prefix("duckdb:///").unwrap_or(given);
+    let path = given.trim_prefix("duckdb:///");
     local_path(path, project)?.filter(|_| !path.starts_with(":memory:")).ok_or_else(|| {
         Error::usage("`url` is not a DuckDB database that lasts")
             .with_hint("give a file such as \"shop.duckdb\", or start with md: or ducklake:")
@@ -105,4 +105,28 @@ fn snowflake(given: &str) -> Result<(String, &str)> {
         Error::usage("`url` does not name an account and a database")
             .with_hint("write snowflake://USER:PASSWORD@ACCOUNT/DATABASE?warehouse=NAME&role=NAME")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connection_string_passes_through_and_is_named_without_its_secret() -> Result<()> {
+        for (url, name) in [
+            ("md:shop?motherduck_token=hunter2", "duckdb://md:shop/"),
+            ("ducklake:catalog.ducklake", "duckdb://ducklake:catalog.ducklake/"),
+            ("ducklake:postgres:dbname=lake password=hunter2", "duckdb://ducklake:postgres:dbname"),
+            ("ducklake:postgresql://me:hunter2@db/lake", "duckdb://ducklake:postgresql:"),
+        ] {
+            let given = Secret(url.to_owned());
+            let config =
+                WarehouseConfig::new(Product::DuckDb, &given, None, BTreeMap::new(), "/".as_ref())?;
+            assert_eq!(config.address, given);
+            assert!(
+                format!("{}/", config.url).starts_with(name) && !config.url.contains("hunter2")
+            );
+        }
+        Ok(())
+    }
 }

@@ -1,9 +1,9 @@
 //! What is looked at before a package is sealed, since after that it must be loaded.
 
-use super::Run;
+use super::{Run, lost_race};
 use crate::destination::{Seals, StoredTable};
-use crate::error::{Error, Kind, Result};
-use crate::job::{Resource, SourceConfig, WriteRules};
+use crate::error::{Error, Result};
+use crate::job::{Resource, WriteRules};
 use crate::package::{Package, Purpose, TableLoad};
 use crate::schema::{Column, ColumnType, is_within};
 
@@ -23,9 +23,9 @@ impl Run<'_> {
     }
 
     fn dropped(&self, table: &str, resource: &str) -> Error {
-        let command = match self.job.source {
-            SourceConfig::Files(_) | SourceConfig::Piped(_) => "--full-refresh".to_owned(),
-            _ => format!("`freshet run {} --full-refresh {resource}`", self.job.name),
+        let command = match self.job.source.is_ad_hoc() {
+            true => "--full-refresh".to_owned(),
+            false => format!("`freshet run {} --full-refresh {resource}`", self.job.name),
         };
         Error::system(format!(
             "the table `{table}` has been dropped or swapped, and lacks rows that were loaded into it"
@@ -78,10 +78,7 @@ impl Run<'_> {
             return Ok(());
         }
         if self.destination.seals().read(&package.job, package.number)?.is_some() {
-            return Err(Error::new(
-                Kind::Raced,
-                "another copy of this job keeps sealing packages first",
-            ));
+            return Err(lost_race());
         }
         Err(Error::system(format!(
             "`{}` holds rows of this job, but the record of which files they came from is gone",

@@ -14,11 +14,12 @@ use crate::destination::{Destination, StoredTable};
 use crate::error::{Error, Result};
 use crate::format::{Habits, Input};
 use crate::job::{Format, Job, Resource, WriteDisposition, WriteRules};
+use crate::ledger::FileRecord;
 use crate::normalize::{Lookback, Normalized, Task, combine};
 use crate::package::{Package, ResourceLoad, TableLoad, Window};
 use crate::schema::is_within;
 use crate::shard::Brief;
-use crate::source::{FileRecord, read_good_inputs};
+use crate::source::read_good_inputs;
 
 /// A resource's tables in the destination, and the names under it that are other root tables.
 pub fn stored_family(
@@ -67,9 +68,7 @@ impl<'a> Run<'a> {
                 ahead.pop_front().map_or_else(|| self.plan(resource, parent, package), Ok)?;
             asides.notes.extend(planned.plan.notes().iter().map(|note| job.secrets.hide(note)));
             let load = self.load_of(&mut planned, package, &mut asides)?;
-            has_news |= load.is_news()
-                || planned.plan.has_decisions()
-                || planned.plan.is_due() && job.source.has_files();
+            has_news |= load.is_news() || planned.plan.needs_seal();
             package.resources.push(load);
             parents.extend(resource.keys().has_dependents.then_some((resource.name(), planned)));
         }
@@ -173,8 +172,6 @@ impl<'a> Run<'a> {
         let started = Utc::now();
         let Start { brief, stored, is_from_table, has_lost_window } =
             self.start_of(resource, takeover, plan.lookback(), package)?;
-        let Brief { stored: schemas, other_roots, cursor, lookback, habits: remembered, .. } =
-            brief;
         asides.notes.extend(has_lost_window.then(|| {
             format!(
                 "{}: a column has gone, so this run cannot look for late commits",
@@ -189,13 +186,8 @@ impl<'a> Run<'a> {
             .transpose()?;
         let task = Task {
             unpacking: spool.as_deref(),
-            habits: Some(&remembered),
-            stored: &schemas,
-            other_roots: &other_roots,
-            cursor: cursor.as_ref(),
-            lookback: &lookback,
             folder,
-            ..self.task(resource, &[], package)
+            ..brief.inform(self.task(resource, &[], package))
         };
         let mut report =
             ResourceReport::new(&resource.table, plan.inputs(), Interval::since(started));
@@ -216,7 +208,7 @@ impl<'a> Run<'a> {
         if let Ok(normalized) = &mut normalized {
             report.cursor = normalized.cursor.as_ref().map(|moved| CursorReport {
                 column: moved.column.clone(),
-                from: cursor.as_ref().map(|cursor| cursor.value.clone()),
+                from: brief.cursor.as_ref().map(|cursor| cursor.value.clone()),
                 to: moved.value.clone(),
             });
             report.left_out = normalized.left_out;
@@ -242,13 +234,13 @@ impl<'a> Run<'a> {
             self.check_owner(resource)?;
         }
         let (ledger, cursor) =
-            (plan.ledger_changes(digests), moved.or(cursor.filter(|_| is_from_table)));
+            (plan.ledger_changes(digests), moved.or(brief.cursor.filter(|_| is_from_table)));
         Ok(ResourceLoad {
             starts_over: write.starts_empty,
             write,
             ledger,
             cursor,
-            state: (habits != remembered).then(|| serde_json::to_value(habits)).transpose()?,
+            state: (habits != brief.habits).then(|| serde_json::to_value(habits)).transpose()?,
             tables,
             ..ResourceLoad::of(resource)
         })

@@ -5,6 +5,7 @@
 
 mod attempts;
 mod checks;
+mod decisions;
 mod dispose;
 mod extract;
 mod fetch;
@@ -14,16 +15,14 @@ mod packages;
 mod publish;
 mod record;
 mod recover;
+mod refit;
 mod rejects;
 mod rename;
 mod report;
-mod report_parts;
 mod rewind;
 mod sharded;
-mod summary;
 mod takeover;
 mod tidy;
-mod timeline;
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -39,11 +38,11 @@ use chrono::{DateTime, Utc};
 pub use extract::stored_family;
 pub use packages::{PackageReport, Standing};
 pub use record::record;
-pub use report::{Cause, InputReport, Parent, Report, RunStatus};
-pub use report_parts::{ColumnReport, CursorReport, ResourceReport, TableReport, UndoReport};
+pub use report::{
+    Cause, ColumnReport, CursorReport, InputReport, Interval, Parent, Report, ResourceReport,
+    RunStatus, Stage, Step, TableReport, UndoReport, publication,
+};
 pub use rewind::{ResourceState, Rewind};
-pub use summary::publication;
-pub use timeline::{Interval, Stage, Step};
 
 use crate::destination::{self, Destination, Effort};
 use crate::error::{Error, Kind, Result, guarded};
@@ -55,11 +54,15 @@ use crate::progress::Progress;
 use crate::source::{self, Noticed, Source};
 use crate::state::{JobLock, Pipeline, State};
 
+/// How a run differs from a plain `freshet run`.
 #[derive(Clone, Default)]
 pub struct Options {
+    #[doc(hidden)]
     pub cause: Cause,
+    /// Report the tables and schema changes, and commit nothing.
     pub dry_run: bool,
     /// The run loads what workers have read for a plan.
+    #[doc(hidden)]
     pub commits_shards: bool,
     /// The job's former name, whose state it takes over.
     pub adopt: Option<String>,
@@ -67,12 +70,17 @@ pub struct Options {
     pub full_refresh: Option<Vec<String>>,
     /// How long a file must have been still, where nothing else says that it is complete.
     pub settle: Duration,
+    #[doc(hidden)]
     pub noticed: Option<Noticed>,
+    #[doc(hidden)]
     pub ticks: Option<Ticks>,
+    #[doc(hidden)]
     pub due_at: Option<DateTime<Utc>>,
+    #[doc(hidden)]
     pub parent: Option<Parent>,
     /// The jobs that `after_load` waits for, if they read the same files.
     pub all_jobs: Vec<Arc<Job>>,
+    #[doc(hidden)]
     pub tuning: Tuning,
     /// For a job whose source has type = "custom".
     pub source: Option<Arc<dyn Source>>,
@@ -95,7 +103,7 @@ pub struct Run<'a> {
     sharded: RefCell<sharded::Sharded>,
 }
 
-/// A failure is part of the report.
+/// Runs a job once, after any other run of it on this host has ended. A failure is part of the report.
 pub fn run(job: &Job, state_folder: &Path, options: &Options, progress: &Progress) -> Report {
     let (ticks, due_at, parent) = (options.ticks, options.due_at, options.parent.clone());
     let mut report = Report { ticks, due_at, parent, ..Report::start(&job.name, options.cause) };
@@ -162,6 +170,7 @@ fn with_run<T>(
         let connected = connect(job, source.as_ref(), &pipeline, options);
         report.add_step(Stage::Connect, None, started, connected.as_ref().err());
         report.source = source.url();
+        report.destination_type = job.destination.type_name().to_owned();
         for resource in &connected.as_ref().map_or(job, |(_, job)| job).resources {
             report.add_inputs(&resource.table, source.datasets(resource));
         }
@@ -204,19 +213,26 @@ fn with_run<T>(
     }
 }
 
-/// Gives the job with all its resources, under dlt's names if the dataset is dlt's.
+/// Also gives the job with all its resources.
 fn connect<'a>(
     job: &'a Job,
     source: &dyn Source,
     pipeline: &Pipeline,
     options: &Options,
 ) -> Result<(Box<dyn Destination>, Cow<'a, Job>)> {
-    let (destination, mut job) = (destination::open(&job.destination)?, source.expand(job)?);
+    let (destination, job) = (destination::open(&job.destination)?, source.expand(job)?);
     look_ahead(destination.as_ref(), &job, pipeline)?;
-    if destination.is_from_dlt(!options.dry_run)? {
-        job = Cow::Owned(job.with_dlt_naming()?);
-    }
+    let job = named_for(destination.as_ref(), job, !options.dry_run)?;
     Ok((destination, job))
+}
+
+/// The job under dlt's names if the dataset is dlt's, which is put on record if `records`.
+pub fn named_for<'a>(
+    destination: &dyn Destination,
+    job: Cow<'a, Job>,
+    records: bool,
+) -> Result<Cow<'a, Job>> {
+    if destination.is_from_dlt(records)? { job.with_dlt_naming().map(Cow::Owned) } else { Ok(job) }
 }
 
 fn look_ahead(destination: &dyn Destination, job: &Job, pipeline: &Pipeline) -> Result<()> {
@@ -227,6 +243,10 @@ fn look_ahead(destination: &dyn Destination, job: &Job, pipeline: &Pipeline) -> 
     }
     let last = pipeline.last_sealed()?.map_or(0, |last| last.number);
     destination.look_ahead(&job.name, last, &Vec::from_iter(tables))
+}
+
+fn lost_race() -> Error {
+    Error::new(Kind::Raced, "another copy of this job keeps sealing packages first")
 }
 
 fn lock(state: &Path, job: &Job, progress: &Progress) -> Result<JobLock> {
@@ -268,8 +288,13 @@ impl Run<'_> {
                 self.keep_up_loaded();
             }
         }
-        let (Err(error), Some(stuck)) = (&outcome, self.stuck) else { return outcome };
-        let (error, job) = (error.clone(), &self.job.name);
+        outcome.map_err(|error| self.deal_with_stuck(error))
+    }
+
+    /// If the error has left a package pending, it aborts that or says how to.
+    fn deal_with_stuck(&mut self, error: Error) -> Error {
+        let Some(stuck) = self.stuck else { return error };
+        let job = &self.job.name;
         self.report.stuck = Some(stuck);
         if !self.job.auto_abort_on_terminal_error {
             let is_sealed = !matches!(self.pipeline.staged(), Ok(Some(_)));
@@ -278,17 +303,17 @@ impl Run<'_> {
             } else {
                 ""
             };
-            return Err(error.with_outcome(format!(
+            return error.with_outcome(format!(
                 "Package {stuck} is pending: runs try it again, and read nothing new until it is loaded.\n  \
                  If the cause cannot be mended, use {fail}`freshet packages abort {job} {stuck}`."
-            )));
+));
         }
-        Err(error.with_outcome(match self.abort(stuck) {
+        error.with_outcome(match self.abort(stuck) {
             Ok(()) => {
                 format!("Package {stuck} was aborted, and the next run reads its input again.")
             }
             Err(refusal) => format!("Package {stuck} could not be aborted: {}", refusal.cause),
-        }))
+        })
     }
 
     fn attempt(&mut self) -> Result<()> {
@@ -341,13 +366,29 @@ impl Run<'_> {
             (Some(package.number), Some(package.load_id.clone()));
         failpoint("staged");
         if !self.seal(&package)? {
-            return Err(Error::new(
-                Kind::Raced,
-                "another copy of this job keeps sealing packages first",
-            ));
+            return Err(lost_race());
         }
         self.report.last_package = package.number;
         self.load(&package)
+    }
+
+    /// Does the work, and puts its time and its failure into the report.
+    fn step<T>(
+        &mut self,
+        stage: Stage,
+        subject: Option<&str>,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let (started, outcome) = (Utc::now(), work(self));
+        self.report.add_step(stage, subject, started, outcome.as_ref().err());
+        outcome
+    }
+
+    /// Whether a table has had its commit of the package.
+    fn has(&self, package: &Package, table: &str) -> bool {
+        self.destination.table(table, &package.job).is_ok_and(|found| {
+            found.is_some_and(|found| found.last_package >= Some(package.number))
+        })
     }
 
     fn is_own(&self, package: &Package) -> bool {

@@ -9,22 +9,24 @@ mod ledger;
 mod packages;
 mod relations;
 mod runs;
+mod statements;
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rusqlite::{Connection, Params, Row, TransactionBehavior};
+use rusqlite::{Connection, TransactionBehavior};
 
-pub use catalog::{Load, SchemaChange, SkippedFile, Unfinished};
+pub use catalog::{Load, Unfinished};
 pub use jobs::JobRecord;
-pub use ledger::{FileRecord, Identity, Ledger, LedgerChanges, Stamp};
+pub use ledger::Ledger;
 pub use packages::{PackageRow, Pipeline, Status};
-pub use relations::{RELATIONS, Relation};
 pub use runs::{RunFilter, RunRow};
 
 use crate::error::{At, Error, Result};
+pub use crate::ledger::LedgerChanges;
+use statements::Statements;
 
 const DATABASE: &str = "freshet.db";
 
@@ -89,22 +91,13 @@ impl State {
                 .metadata()
                 .and_then(|found| found.modified())
                 .map(|time| time.elapsed().unwrap_or_default());
-            if age.is_ok_and(|age| age > Duration::from_secs(86_400)) {
+            if age.is_ok_and(|age| age > Duration::from_hours(24)) {
                 let _ = std::fs::remove_file(entry.path());
             }
         }
         std::fs::create_dir_all(&spools)
             .and_then(|()| tempfile::NamedTempFile::new_in(&spools))
             .at(spools.display())
-    }
-
-    fn all<T>(
-        &self,
-        query: &str,
-        values: impl Params,
-        read: impl FnMut(&Row) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>> {
-        Ok(self.db.prepare_cached(query)?.query_map(values, read)?.collect::<Result<_, _>>()?)
     }
 
     /// For what a run of the job fetches.
@@ -131,7 +124,7 @@ fn lock_file(folder: &Path, name: &str) -> Result<File> {
 
 fn connect(path: &Path) -> Result<Connection> {
     let mut db = Connection::open(path)?;
-    db.busy_timeout(Duration::from_secs(60))?;
+    db.busy_timeout(Duration::from_mins(1))?;
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON",
     )?;

@@ -10,15 +10,16 @@ use crate::job::toml_file::WordOr;
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
 pub enum PaginatorKeys {
+    /// The first reply tells.
     Auto {},
+    /// One request gives all records.
     SinglePage {},
+    /// A reply's body has the URL of the next page.
     #[serde(alias = "json_response")]
-    JsonLink {
-        next_url_path: Option<JsonPath>,
-    },
-    HeaderLink {
-        links_next_key: Option<String>,
-    },
+    JsonLink { next_url_path: Option<JsonPath> },
+    /// A reply's Link header has the URL of the next page.
+    HeaderLink { links_next_key: Option<String> },
+    /// A reply's body has a value that asks for the next page.
     Cursor {
         cursor_path: Option<JsonPath>,
         cursor_param: Option<String>,
@@ -28,10 +29,9 @@ pub enum PaginatorKeys {
         #[serde(default)]
         cursor_repeats: bool,
     },
-    HeaderCursor {
-        cursor_key: Option<String>,
-        cursor_param: Option<String>,
-    },
+    /// A reply's header has a value that asks for the next page.
+    HeaderCursor { cursor_key: Option<String>, cursor_param: Option<String> },
+    /// Requests count records.
     Offset {
         limit: std::num::NonZeroU64,
         #[serde(default)]
@@ -45,6 +45,7 @@ pub enum PaginatorKeys {
         stop_after_empty_page: Option<bool>,
         has_more_path: Option<JsonPath>,
     },
+    /// Requests count pages.
     PageNumber {
         #[serde(default)]
         base_page: u64,
@@ -81,10 +82,10 @@ pub enum Way {
 
 #[derive(Debug, Clone)]
 pub enum Found {
-    InBody(JsonPath),
-    InHeader(String),
+    Body(JsonPath),
+    Header(String),
     /// A relation of the `Link` header.
-    InLinks(String),
+    Links(String),
 }
 
 #[derive(Debug, Clone)]
@@ -115,7 +116,7 @@ impl Paginator {
                 .map_err(|error| Error::usage(error).at("`paginator`"))?,
         };
         let in_body = |path: Option<JsonPath>, usual: &[&str]| {
-            Found::InBody(path.unwrap_or(JsonPath::of_keys(usual.iter().copied())))
+            Found::Body(path.unwrap_or(JsonPath::of_keys(usual.iter().copied())))
         };
         let next = |name: Option<String>| name.unwrap_or("next".to_owned());
         let (way, stops, has_more_path) = match keys {
@@ -125,7 +126,7 @@ impl Paginator {
                 (Way::Link(in_body(next_url_path, &["next"])), None, None)
             }
             HeaderLink { links_next_key } => {
-                (Way::Link(Found::InLinks(next(links_next_key))), None, None)
+                (Way::Link(Found::Links(next(links_next_key))), None, None)
             }
             Cursor {
                 cursor_path,
@@ -147,7 +148,7 @@ impl Paginator {
             }
             HeaderCursor { cursor_key, cursor_param } => {
                 let (from, to) =
-                    (Found::InHeader(next(cursor_key)), target(cursor_param, None, "cursor")?);
+                    (Found::Header(next(cursor_key)), target(cursor_param, None, "cursor")?);
                 (Way::Cursor { from, to, repeats: false }, None, None)
             }
             Offset {

@@ -23,8 +23,8 @@ pub use listing::is_input;
 use super::{Cut, Piece, Plan, PlanOptions, Source};
 use crate::error::{At, Error, Result};
 use crate::job::{Resource, SourceConfig};
+use crate::ledger::Stamp;
 use crate::lineage::Dataset;
-use crate::state::Stamp;
 use crate::storage::Location;
 use gate::Gate;
 use listing::{Listed, Pattern};
@@ -173,7 +173,7 @@ impl Filesystem {
             self.require_folder()?;
         }
         let (waiting, waited, markers) = Default::default();
-        let are_named = !matches!(self.config, SourceConfig::Folder(_));
+        let are_named = self.config.is_ad_hoc();
         let mut gate = Gate {
             root,
             remote: remote.as_ref(),

@@ -12,7 +12,7 @@ mod sqlite;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arrow::util::display::array_value_to_string;
@@ -24,6 +24,7 @@ use crate::format::Stream;
 use crate::job::{DatabaseConfig, Engine, Incremental, Job, Resource};
 use crate::lineage::Dataset;
 use crate::normalize::Lookback;
+use crate::parallel::lock;
 use crate::progress::Progress;
 use crate::schema::{ColumnType, Point};
 use crate::words::count;
@@ -33,7 +34,7 @@ use pool::Pool;
 use select::{From, Select, Table};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-const KEEPALIVE: Duration = Duration::from_secs(60);
+const KEEPALIVE: Duration = Duration::from_mins(1);
 /// For numbers of any size, as in dlt. What does not fit goes to a variant column.
 const ANY_DECIMAL: ColumnType = ColumnType::Decimal { precision: 38, scale: 9 };
 
@@ -82,8 +83,7 @@ impl Database {
     }
 
     fn schema(&self, name: Option<&str>) -> Result<Arc<Schema>> {
-        let (mut schemas, given) =
-            (self.schemas.lock().unwrap_or_else(PoisonError::into_inner), name.map(str::to_owned));
+        let (mut schemas, given) = (lock(&self.schemas), name.map(str::to_owned));
         if let Some(known) = schemas.get(&given) {
             return Ok(known.clone());
         }
@@ -155,11 +155,13 @@ impl Database {
         Ok((select, notes))
     }
 
-    fn fetch(&self, resource: &Resource, stored: Stored, pieces: &[Piece]) -> Result<Fetched> {
-        let (mut select, notes) = self.select(resource, stored)?;
-        if let [Piece::Keys { column, from, to, .. }] = pieces {
-            select.narrow(column, from.map(|key| key.to_string()), to.map(|key| key.to_string()));
-        }
+    fn fetch(
+        &self,
+        resource: &Resource,
+        stored: Stored,
+        select: Select,
+        notes: Vec<String>,
+    ) -> Result<Fetched> {
         let looks_back = resource.incremental.as_ref().is_some_and(Incremental::looks_back);
         let table = if let From::Table(table) = &select.from { Some(table.clone()) } else { None };
         // A condition is best left to an index. Without one snapshot, only a window makes up for ranges.
@@ -327,10 +329,8 @@ impl Source for Database {
         shards: Option<usize>,
     ) -> Result<Option<Cut>> {
         let cut = || {
-            let (fetched, (select, _)) = (
-                self.fetch(resource, options.stored, &[])?,
-                self.select(resource, options.stored)?,
-            );
+            let (select, notes) = self.select(resource, options.stored)?;
+            let fetched = self.fetch(resource, options.stored, select.clone(), notes)?;
             let From::Table(table) = &select.from else { return Ok(None) };
             let Some(extent) = self.pool.ask(|catalog| catalog.key_extent(table, &select))? else {
                 return Ok(None);
@@ -352,9 +352,17 @@ impl Source for Database {
         pieces: &[Piece],
         options: &PlanOptions,
     ) -> Result<Box<dyn Plan>> {
-        let fetched = self
-            .pool
-            .until_stopped(options.progress, || self.fetch(resource, options.stored, pieces));
+        let fetched = self.pool.until_stopped(options.progress, || {
+            let (mut select, notes) = self.select(resource, options.stored)?;
+            if let [Piece::Keys { column, from, to, .. }] = pieces {
+                select.narrow(
+                    column,
+                    from.map(|key| key.to_string()),
+                    to.map(|key| key.to_string()),
+                );
+            }
+            self.fetch(resource, options.stored, select, notes)
+        });
         Ok(Box::new(fetched.at(&resource.table)?))
     }
 }

@@ -1,9 +1,16 @@
 //! The one record of a run. The receipt, logs, spans, metrics, lineage and the dashboard are all made from it.
 
+mod parts;
+mod summary;
+mod timeline;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{Interval, ResourceReport, Step, TableReport, UndoReport};
+pub use parts::{ColumnReport, CursorReport, ResourceReport, TableReport, UndoReport};
+pub use summary::publication;
+pub use timeline::{Interval, Stage, Step};
+
 use crate::destination::Upkept;
 use crate::error::{Error, Kind, Result};
 use crate::job::Ticks;
@@ -11,60 +18,71 @@ use crate::lineage::Dataset;
 use crate::source::Waiting;
 
 /// The seal lists every file; a report stays small.
-pub(super) const MAX_LISTED: usize = 100;
+const MAX_LISTED: usize = 100;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// What a run did. It serialises to the JSON of `freshet run --json`, which has more.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Report {
+    /// The job's name.
     pub job: String,
+    /// A UUID, which lineage events and traces share.
     pub run_id: String,
-    pub trigger: Cause,
+    pub(crate) trigger: Cause,
     /// The times on the schedule that the run stands for.
-    pub ticks: Option<Ticks>,
+    pub(crate) ticks: Option<Ticks>,
     /// When its trigger fired.
-    pub due_at: Option<DateTime<Utc>>,
-    pub parent: Option<Parent>,
+    pub(crate) due_at: Option<DateTime<Utc>>,
+    pub(crate) parent: Option<Parent>,
+    /// How it ended.
     pub status: RunStatus,
     #[serde(flatten)]
-    pub time: Interval,
-    pub source: String,
+    pub(crate) time: Interval,
+    pub(crate) source: String,
+    #[serde(default)]
+    pub(crate) destination_type: String,
+    /// The number of the package that it made.
     pub package: Option<u64>,
+    /// That package's id, as in `_dlt_load_id`.
     pub load_id: Option<String>,
     /// The package that the run left pending.
-    pub stuck: Option<u64>,
+    pub(crate) stuck: Option<u64>,
     /// Of every resource of the job.
-    pub inputs: Vec<InputReport>,
-    pub steps: Vec<Step>,
-    pub resources: Vec<ResourceReport>,
+    pub(crate) inputs: Vec<InputReport>,
+    pub(crate) steps: Vec<Step>,
+    pub(crate) resources: Vec<ResourceReport>,
+    /// Its commits, sorted by table.
     pub tables: Vec<TableReport>,
-    pub undone: Vec<UndoReport>,
+    pub(crate) undone: Vec<UndoReport>,
     /// Left for a later run.
-    pub files_waiting: usize,
+    pub(crate) files_waiting: usize,
     /// Moved or deleted by `after_load`.
-    pub files_disposed: usize,
+    pub(crate) files_disposed: usize,
     /// How often a transient error made the run try again.
-    pub retries: u32,
+    pub(crate) retries: u32,
     /// The paths of those that the run made in a lakehouse.
-    pub shortcuts: Vec<String>,
-    pub refreshed_sql: bool,
-    pub upkeep: Vec<Upkept>,
+    pub(crate) shortcuts: Vec<String>,
+    pub(crate) refreshed_sql: bool,
+    pub(crate) upkeep: Vec<Upkept>,
+    /// What it decided or detected.
     pub notes: Vec<String>,
     /// What went wrong after the rows were loaded.
     pub warnings: Vec<String>,
+    /// Why it failed or stopped.
     pub error: Option<Error>,
     #[serde(skip)]
-    pub waiting: Waiting,
+    pub(crate) waiting: Waiting,
     /// The job's newest package when the run ended.
     #[serde(skip)]
-    pub last_package: u64,
+    pub(crate) last_package: u64,
     /// A look at a watched folder has had just the trouble that the last run had.
     #[serde(skip)]
-    pub is_repeat: bool,
+    pub(crate) is_repeat: bool,
     /// `after_load` has left files that another job is yet to load.
     #[serde(skip)]
-    pub awaits_others: bool,
+    pub(crate) awaits_others: bool,
     /// An earlier run that this one has found to be killed.
     #[serde(skip)]
-    pub crashed: Option<Box<Report>>,
+    pub(crate) crashed: Option<Box<Report>>,
     /// Its start is on record.
     #[serde(skip)]
     pub(crate) is_announced: bool,
@@ -84,15 +102,22 @@ pub enum Cause {
     Api,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+/// Where a run stands.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RunStatus {
+    /// It has not ended.
+    #[default]
     Running,
+    /// It loaded what was new.
     Loaded,
+    /// Nothing was new.
     UpToDate,
+    /// It committed nothing, as it was asked.
     DryRun,
     /// It only took back the commits of a package.
     Undone,
+    /// The report has the error.
     Failed,
     /// Its process was killed.
     Crashed,
@@ -119,45 +144,17 @@ pub struct InputReport {
 }
 
 impl Report {
-    pub fn start(job: &str, trigger: Cause) -> Self {
-        let (source, package, load_id, resources, tables, notes, error) = Default::default();
+    pub(crate) fn start(job: &str, trigger: Cause) -> Self {
         Self {
             job: job.to_owned(),
             run_id: uuid::Uuid::now_v7().to_string(),
             trigger,
-            status: RunStatus::Running,
-            due_at: None,
-            parent: None,
-            inputs: Vec::new(),
-            steps: Vec::new(),
-            is_announced: false,
-            awaits_others: false,
             time: Interval::since(Utc::now()),
-            source,
-            package,
-            load_id,
-            resources,
-            tables,
-            notes,
-            error,
-            shortcuts: Vec::new(),
-            refreshed_sql: false,
-            upkeep: Vec::new(),
-            undone: Vec::new(),
-            crashed: None,
-            warnings: Vec::new(),
-            retries: 0,
-            stuck: None,
-            waiting: Waiting::default(),
-            last_package: 0,
-            ticks: None,
-            files_waiting: 0,
-            files_disposed: 0,
-            is_repeat: false,
+            ..Self::default()
         }
     }
 
-    pub fn end(&mut self, outcome: Result<()>, is_dry: bool) {
+    pub(crate) fn end(&mut self, outcome: Result<()>, is_dry: bool) {
         self.time.ended_at = Utc::now();
         self.tables.sort_by(|a, b| a.name.cmp(&b.name));
         self.error = outcome.err();
@@ -174,7 +171,7 @@ impl Report {
         };
     }
 
-    pub(super) fn add_notes(&mut self, notes: Vec<String>) {
+    pub(crate) fn add_notes(&mut self, notes: Vec<String>) {
         let left_out = notes.len().saturating_sub(MAX_LISTED);
         for note in notes.into_iter().take(MAX_LISTED) {
             if !self.notes.contains(&note) {
@@ -184,7 +181,7 @@ impl Report {
         self.notes.extend((left_out > 0).then(|| format!("and {left_out} more notes")));
     }
 
-    pub(super) fn set_waiting<'a>(&mut self, waiting: impl Iterator<Item = &'a Waiting>) {
+    pub(crate) fn set_waiting<'a>(&mut self, waiting: impl Iterator<Item = &'a Waiting>) {
         self.waiting = Waiting::default();
         waiting.for_each(|waiting| self.waiting.absorb(waiting));
         self.files_waiting = self.waiting.files.len();
@@ -201,8 +198,9 @@ impl Report {
         }
     }
 
-    pub(super) fn as_started(&self) -> Self {
-        let Self { run_id, ticks, due_at, parent, time, source, inputs, .. } = self.clone();
+    pub(crate) fn as_started(&self) -> Self {
+        let Self { run_id, ticks, due_at, parent, time, source, destination_type, inputs, .. } =
+            self.clone();
         let time = Interval { ended_at: time.started_at, ..time };
         Self {
             run_id,
@@ -211,12 +209,13 @@ impl Report {
             parent,
             time,
             source,
+            destination_type,
             inputs,
             ..Self::start(&self.job, self.trigger)
         }
     }
 
-    pub(super) fn add_inputs(&mut self, resource: &str, datasets: Vec<Dataset>) {
+    pub(crate) fn add_inputs(&mut self, resource: &str, datasets: Vec<Dataset>) {
         for dataset in datasets {
             if !self
                 .inputs
@@ -229,7 +228,7 @@ impl Report {
     }
 
     /// All of them if the run got to none.
-    pub fn inputs_read(&self) -> impl Iterator<Item = &InputReport> {
+    pub(crate) fn inputs_read(&self) -> impl Iterator<Item = &InputReport> {
         let used = || {
             self.resources
                 .iter()
@@ -242,24 +241,28 @@ impl Report {
         })
     }
 
-    pub fn inputs_of<'a>(&'a self, table: &'a TableReport) -> impl Iterator<Item = &'a Dataset> {
+    pub(crate) fn inputs_of<'a>(
+        &'a self,
+        table: &'a TableReport,
+    ) -> impl Iterator<Item = &'a Dataset> {
         let feeds = |input: &&InputReport| {
             input.resource == table.resource || table.name == super::rejects::TABLE
         };
         self.inputs_read().filter(feeds).map(|input| &input.dataset)
     }
 
+    /// Whether the tables are up to date.
     pub fn is_success(&self) -> bool {
         matches!(self.status, RunStatus::Loaded | RunStatus::UpToDate)
     }
 
-    pub(super) fn warn(&mut self, what: impl std::fmt::Display, error: &Error) {
-        let hint = error.hint.as_ref().map_or(String::new(), |hint| format!(" (hint: {hint})"));
+    pub(crate) fn warn(&mut self, what: impl std::fmt::Display, error: &Error) {
+        let hint = error.hint.as_ref().map_or_default(|hint| format!(" (hint: {hint})"));
         self.warnings.push(format!("{what}: {}{hint}", error.cause));
     }
 
     /// Whether it has nothing to tell but the trouble that the last run told of.
-    pub(super) fn repeats(&self, last: &Self) -> bool {
+    pub(crate) fn repeats(&self, last: &Self) -> bool {
         match (&self.error, &last.error) {
             (Some(error), Some(last)) => error.cause == last.cause,
             (None, None) => {
@@ -272,7 +275,7 @@ impl Report {
     }
 
     /// False for a look at a watched folder that found nothing.
-    pub fn is_news(&self) -> bool {
+    pub(crate) fn is_news(&self) -> bool {
         self.trigger != Cause::Watch
             || self.is_announced
             || self.crashed.is_some()
@@ -283,10 +286,11 @@ impl Report {
     }
 
     /// A warning that every look at a watched folder repeats makes no run.
-    pub fn counts_as_run(&self) -> bool {
+    pub(crate) fn counts_as_run(&self) -> bool {
         self.is_news() && (!self.is_repeat || self.is_announced || self.error.is_some())
     }
 
+    /// In all its tables.
     pub fn rows(&self) -> u64 {
         self.tables.iter().map(|table| table.rows).sum()
     }

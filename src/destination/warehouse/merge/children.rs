@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 
-use super::dialect::scratch_name;
-use super::session::Session;
-use super::target::Target;
 use crate::destination::Tally;
+use crate::destination::warehouse::dialect::scratch_name;
+use crate::destination::warehouse::session::Session;
+use crate::destination::warehouse::target::Target;
 use crate::error::Result;
 use crate::schema::{Column, ColumnType, PARENT_ID, ROOT_ID, ROW_ID, is_within};
 
@@ -96,8 +96,7 @@ impl<'a> Children<'a> {
     pub fn add_up(&self, side: Side, roots: Option<&str>) -> Result<()> {
         let (rules, parent) = (self.root.rules, self.column(PARENT_ID));
         let parents = roots.map(|roots| self.descend(roots, side)).transpose()?;
-        let within =
-            parents.map_or(String::new(), |parents| format!("WHERE {parent} IN {parents}"));
+        let within = parents.map_or_default(|parents| format!("WHERE {parent} IN {parents}"));
         for (at, (target, _)) in self.tables.iter().enumerate() {
             let path = &target.load.name[self.root.load.name.len() + 2..];
             if !rules.is_compared(path) {
