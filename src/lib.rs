@@ -54,6 +54,7 @@ pub use error::{Details as ErrorDetails, Error, Kind as ErrorKind, Result};
 pub use format::{Batches, Stream};
 pub use job::{Job, Project, Resource};
 pub use lineage::Dataset;
+pub use package::Cursor;
 pub use progress::Progress;
 #[cfg(feature = "sql")]
 pub use query::{Query, Results};

@@ -2,9 +2,6 @@
 
 use std::path::Path;
 
-/// Each file with the module above it that it may import.
-const EXCEPTIONS: [(&str, &str); 1] = [("package/mod.rs", "state")];
-
 /// The first segment of each path that starts with `crate::`.
 fn imports(source: &str) -> Vec<String> {
     let code = String::from_iter(source.lines().filter(|line| !line.trim().starts_with("//")));
@@ -37,7 +34,7 @@ fn imports_point_down_the_table_of_modules() {
         }
         for import in imports(&std::fs::read_to_string(file.path()).unwrap()) {
             assert!(
-                place(&import) >= place(module) || EXCEPTIONS.contains(&(name, &import)),
+                place(&import) >= place(module),
                 "src/{name} imports `{import}`, which is above it"
             );
         }

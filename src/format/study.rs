@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,7 @@ use super::table::{Seen, Surveys};
 use super::{Input, archive, xml};
 use crate::error::{At, Result};
 use crate::job::{DateOrder, DecimalMark, Resource};
+use crate::parallel::lock;
 
 pub struct Study<'a> {
     pub resource: &'a Resource,
@@ -178,6 +179,6 @@ impl<'a> Study<'a> {
     }
 
     fn findings(&self) -> MutexGuard<'_, Findings> {
-        self.findings.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.findings)
     }
 }

@@ -74,7 +74,7 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = crate::parallel::cores();
         Self { threads, chunk_bytes: 1 << 20, bytes_per_thread: 4 << 20, spill_bytes: 32 << 20 }
     }
 }

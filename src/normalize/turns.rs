@@ -8,6 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use crate::error::{Error, Result};
 use crate::format::{Chunk, Chunks};
+use crate::parallel::lock;
 use crate::schema::Family;
 
 pub struct Turns<'a> {
@@ -57,7 +58,7 @@ impl<'a> Turns<'a> {
 
     /// The next chunk and its number. A failure to read takes its turn like any chunk.
     pub fn next_chunk(&self) -> Option<(u64, Result<Chunk>)> {
-        let (chunks, count) = &mut *self.reader.lock().unwrap_or_else(PoisonError::into_inner);
+        let (chunks, count) = &mut *lock(&self.reader);
         let number = count.filter(|_| !self.state().is_over)?;
         let chunk = chunks.next_chunk().transpose()?;
         *count = chunk.is_ok().then_some(number + 1);
@@ -127,6 +128,6 @@ impl<'a> Turns<'a> {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }

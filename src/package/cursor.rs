@@ -9,15 +9,19 @@ use crate::error::{Error, Result};
 use crate::job::Incremental;
 use crate::schema::{ColumnType, Point};
 
+/// Where an incremental resource stands.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Cursor {
+    /// The job's `cursor_path`.
     pub column: String,
+    /// The greatest value that was loaded, as text.
     pub value: String,
     /// The sorted digests of the records that were loaded at that value. None stands for all.
     pub ties: Option<Vec<u64>>,
     /// The rows that dlt loaded at that value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inherited: Option<KnownRows>,
+    /// What a database's next run reads again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub window: Option<Window>,
 }

@@ -21,8 +21,8 @@ pub use writer::{Layout, Source, TableWriter, can_copy};
 
 use crate::error::{Error, Result};
 use crate::job::{Resource, WriteRules};
+use crate::ledger::LedgerChanges;
 use crate::schema::Column;
-use crate::state::LedgerChanges;
 
 pub const FORMAT_VERSION: u32 = 1;
 

@@ -25,7 +25,6 @@ pub use packages::{PackageRow, Pipeline, Status};
 pub use runs::{RunFilter, RunRow};
 
 use crate::error::{At, Error, Result};
-pub use crate::ledger::LedgerChanges;
 use statements::Statements;
 
 const DATABASE: &str = "freshet.db";

@@ -1,6 +1,6 @@
 //! Reads ahead in a file to see how its columns are written. Only a cell in doubt asks for that.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,7 @@ use crate::format::reader::Reader;
 use crate::format::{Habits, Input, Records, Study, as_text, sheet};
 use crate::job::DecimalMark::{self, Comma, Point};
 use crate::job::{DateOrder, Format};
+use crate::parallel::lock;
 
 /// The first survey of a file reads one step, and each sequel goes half as far again, or to `FAIR_STEPS`.
 const STEP_BYTES: usize = 64 << 10;
@@ -94,7 +95,7 @@ impl Surveys {
         study: &Study,
     ) -> Result<Arc<Survey>> {
         // Threads that need the same survey wait for it.
-        let mut made = self.made.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut made = lock(&self.made);
         let mut survey = before.map(|(before, _)| before.clone()).unwrap_or_default();
         if let Some((_, column)) = before.filter(|&(before, column)| !before.looks_at(column)) {
             survey.extra = Some(column);

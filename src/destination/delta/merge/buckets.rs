@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::ipc::reader::StreamDecoder;
@@ -12,6 +12,7 @@ use bytes::Bytes;
 
 use crate::destination::Workshop;
 use crate::error::{At, Result};
+use crate::parallel::lock;
 
 /// About what Arrow's stream format adds for each column.
 const COLUMN_HEADER_BYTES: usize = 512;
@@ -111,7 +112,7 @@ impl Buckets {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 
