@@ -22,7 +22,7 @@ def wait_for(is_so: Callable[[], bool], pause: float = 0.001) -> None:
 class Served:
     def __init__(self, binary: str, root: Path) -> None:
         self.binary, self.root, self.log = binary, root, root / "log"
-        (root / "jobs").mkdir(parents=True)
+        (root / "jobs").mkdir(parents=True, exist_ok=True)
 
     def set_job(self, job: str, trigger: str, keys: str = "") -> None:
         (self.root / "landing" / job).mkdir(parents=True, exist_ok=True)
@@ -58,6 +58,10 @@ class Served:
         own = Path("/proc", str(self.process.pid))
         resident = int((own / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
         return resident / 1e6, len(os.listdir(own / "fd")), len(os.listdir(own / "task"))
+
+    def peak_mb(self) -> float:
+        status = Path("/proc", str(self.process.pid), "status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
     def cpu_seconds(self) -> float:
         fields = Path("/proc", str(self.process.pid), "stat").read_text().split()

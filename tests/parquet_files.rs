@@ -81,6 +81,28 @@ fn a_copied_row_group_takes_the_names_and_columns_of_its_table() {
 }
 
 #[test]
+fn whole_columns_get_their_stamps_and_partitions() {
+    let project = Project::with_resource("glob = '*'\naudit_columns = true\npartition_by = 'name'");
+    project.land("a.parquet", large_file());
+    project.run().succeeds();
+    let rows = project.table("rows").values();
+    let is_right = |row: &Value| {
+        let name = (row["id"].as_i64().unwrap() % 2 == 0).then_some("even");
+        row["name"] == json!(name) && row["__created_at"].is_string() && row["__valid_to"].is_null()
+    };
+    assert_eq!(rows.as_array().unwrap().iter().filter(|row| is_right(row)).count(), 60_000);
+
+    // The first is small enough to be read in batches, and the second would be copied.
+    for count in [3, 60_000] {
+        let names = (1..=count).map(|id| if id == count { "" } else { "odd" });
+        let names: ArrayRef = Arc::new(StringArray::from_iter_values(names));
+        let batch = RecordBatch::try_from_iter_with_nullable([("name", names, true)]).unwrap();
+        project.land("b.parquet", parquet::encode(&batch));
+        project.run().fails(1, &[&format!("b.parquet, row {count}"), "empty text"]);
+    }
+}
+
+#[test]
 fn a_damaged_page_is_never_copied_into_a_table() {
     let (project, mut file) = (Project::with_resource("glob = '*'"), large_file());
     file[1000..3000].fill(0xff);

@@ -169,6 +169,60 @@ pub fn csv_on(kind: Kind) {
     }
 }
 
+/// A `line_column` makes a run take each row by itself.
+#[test]
+fn csv_in_blocks_of_rows_gives_what_it_gives_row_by_row() {
+    let columns: [&[&str]; 7] = [
+        &["7", "-12", "123456789012", "9007199254740993", "1e3", "007", " 5", "\"8\"", "n/a"],
+        &["0.5", "12", "-3.25", "1.200", "\"1,200.5\"", ".5", "1e400", "(5.00)", "n/a"],
+        &[
+            "oar",
+            "\"a \"\"b\"\",\nc\"",
+            "a text that is longer than thirty-two bytes",
+            "é",
+            "\"\"",
+            " ",
+        ],
+        &["2026-01-31T08:15:00Z", "2026-02-01 08:15", "31.01.2026 08:15", "2026-01-31", "soon"],
+        &["true", "FALSE", "True", "yes", "0", "trux", "falsE"],
+        &["1.25", "3", "-0.10", "1.200", "1.005", "1e2", "123456789012", "$5"],
+        &["", "", "", "late"],
+    ];
+    for seed in seeds() {
+        let random = &mut Rng::with_seed(seed);
+        let (oddness, end) = (pick(random, &[0.0005, 0.01]), pick(random, &["\n", "\r\n"]));
+        let mut text = format!("id,a,b,c,d,e,f,g{end}");
+        for id in 0..1500 {
+            let cell = |cells: &[&'static str]| match random.f64() {
+                chance if chance < oddness => pick(random, cells),
+                chance if chance < 0.1 => "",
+                _ => pick(random, &cells[..3]),
+            };
+            text += &format!("{id},{}{end}", columns.map(cell).join(","));
+            if random.f64() < oddness {
+                text += &format!("{}{end}", pick(random, &["", ",,,,,,,", "id,a,b,c,d,e,f,g"]));
+            }
+        }
+        let keys = pick(
+            random,
+            &["", "null_values = ['n/a']", "write_disposition = 'merge'\nprimary_key = 'id'"],
+        );
+        let [in_blocks, by_rows] = ["", "line_column = 'line'"].map(|line| {
+            let hint = "columns.f = { data_type = 'decimal', precision = 9, scale = 2 }";
+            let project = Project::with_resource(&format!("glob = '*'\n{hint}\n{keys}\n{line}"));
+            project.land("a.csv", &text);
+            project.run().succeeds();
+            let mut rows = project.table("rows").values();
+            for row in rows.as_array_mut().unwrap() {
+                row.as_object_mut().unwrap().remove("line");
+            }
+            rows
+        });
+        assert_eq!(in_blocks.as_array().unwrap().len(), 1500);
+        assert!(in_blocks == by_rows, "seed {seed}");
+    }
+}
+
 #[test]
 fn native_types_do_not_depend_on_threads_or_chunks() {
     native_types_on(Kind::Local);

@@ -187,10 +187,7 @@ fn csv_row<const QUOTED: bool>(
         let (cell, ends_row);
         match columns.next() {
             Some(Some(column)) => {
-                let is_number = matches!(
-                    rows.type_of(&column.slot),
-                    Some(ColumnType::Bigint | ColumnType::Double)
-                );
+                let is_number = rows.type_of(&column.slot).is_some_and(Column::holds_numbers);
                 if is_number && takes_numbers && column.take_number::<QUOTED>(rows, &row, splitter)
                 {
                     continue;
@@ -216,6 +213,11 @@ fn csv_row<const QUOTED: bool>(
 
 impl Column {
     #[inline(always)]
+    pub fn holds_numbers(data_type: &ColumnType) -> bool {
+        matches!(data_type, ColumnType::Bigint | ColumnType::Double)
+    }
+
+    #[inline(always)]
     fn is_plain(&self, cell: &[u8]) -> bool {
         !may_be_grouped(cell) || self.speller.takes_points
     }
@@ -227,8 +229,10 @@ impl Column {
         row: &Row,
         splitter: &mut Splitter,
     ) -> bool {
-        let put = |number, digits: &[u8]| self.put_number(rows, row, number, digits);
-        splitter.take_number::<QUOTED>(self.mark(), put)
+        splitter.take_number::<QUOTED>(self.mark(), |number, digits| {
+            self.number(number, digits)
+                .is_some_and(|value| rows.put_plainly(row, &self.slot, value))
+        })
     }
 
     #[inline(always)]
@@ -236,15 +240,27 @@ impl Column {
         self.speller.bare_mark()
     }
 
+    /// None if the digits may mean another number.
     #[inline(always)]
-    pub fn put_number(&self, rows: &mut Rows, row: &Row, number: Number, digits: &[u8]) -> bool {
+    pub fn number(&self, number: Number, digits: &[u8]) -> Option<Value<'static>> {
         match number {
-            Number::Int(int) => rows.put_plainly(row, &self.slot, Value::Int(int)),
-            Number::Double(double) => {
-                self.is_plain(digits)
-                    && rows.put_plainly(row, &self.slot, Value::Double(double, ""))
-            }
+            Number::Int(int) => Some(Value::Int(int)),
+            Number::Double(double) => self.is_plain(digits).then_some(Value::Double(double, "")),
         }
+    }
+
+    /// False unless the cell stands for null, or its column takes it as it is written.
+    #[inline(always)]
+    pub fn put_plainly(
+        &self,
+        rows: &mut Rows,
+        row: &Row,
+        cell: &str,
+        (may_be_number, nulls): (bool, &[String]),
+    ) -> bool {
+        nulls.iter().any(|word| word == cell.trim())
+            || (!may_be_number || self.is_plain(cell.as_bytes()))
+                && rows.put_plainly(row, &self.slot, Value::Cell(cell))
     }
 
     /// Stores a cell that is spelled as its column has settled on, and so asks nothing.
@@ -270,12 +286,10 @@ impl Column {
         rows: &mut Rows,
         row: &mut Row,
         cell: &str,
-        (may_be_number, nulls): (bool, &[String]),
+        doubts: (bool, &[String]),
         source: &Source,
     ) -> Result<()> {
-        let is_done = is_null(cell, nulls)
-            || (!may_be_number || self.is_plain(cell.as_bytes()))
-                && rows.put_plainly(row, &self.slot, Value::Cell(cell));
+        let is_done = self.put_plainly(rows, row, cell, doubts);
         if is_done { Ok(()) } else { self.respell(rows, row, cell, *source) }
     }
 
@@ -322,11 +336,6 @@ impl Column {
             _ => rows.put(row, &mut self.slot, Value::Cell(cell)),
         }
     }
-}
-
-#[inline(always)]
-pub fn is_null(cell: &str, null_values: &[String]) -> bool {
-    null_values.iter().any(|word| word == cell.trim())
 }
 
 fn as_json(header: &Header, cells: Vec<String>) -> String {

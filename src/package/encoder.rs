@@ -28,6 +28,7 @@ const MAX_DICTIONARY_BYTES: usize = 1 << 20;
 const SAMPLE_VALUES: usize = 1024;
 /// A dictionary is given up if a sample suggests more distinct values than this.
 pub const USEFUL_ENTRIES: usize = 40_000;
+const SHORT_RUN: usize = 8;
 
 pub struct Encoder {
     column: ColumnDescPtr,
@@ -45,6 +46,8 @@ pub struct Encoder {
     uncompressed_bytes: usize,
     rows: usize,
     values: usize,
+    /// How many of them equal the value before.
+    echoes: usize,
     bounds: Bounds,
 }
 
@@ -92,6 +95,7 @@ impl Encoder {
             uncompressed_bytes: 0,
             rows: 0,
             values: 0,
+            echoes: 0,
         }
     }
 
@@ -112,14 +116,11 @@ impl Encoder {
             self.bounds.include(self.column.physical_type(), &cells.words, &cells.bytes);
             put_plain(self.column.physical_type(), &cells.words, &cells.bytes, &mut self.plain);
         } else {
+            let start = self.indexes.len();
             self.dictionary.encode(cells, &mut self.indexes);
-            let entries = self.dictionary.len();
-            let usual_repeats = (self.values.pow(2) / (2 * USEFUL_ENTRIES)).min(self.values / 20);
-            let is_mostly_distinct =
-                self.values >= SAMPLE_VALUES && self.values - entries < usual_repeats;
-            if is_mostly_distinct
-                || self.dictionary.bytes.len().max(8 * entries) > MAX_DICTIONARY_BYTES
-            {
+            let added = self.indexes[start..].array_windows();
+            self.echoes += added.filter(|[before, index]| before == index).count();
+            if self.is_dictionary_useless() {
                 self.give_up_dictionary(scratch)?;
             }
         }
@@ -128,6 +129,15 @@ impl Encoder {
             self.close_page(scratch)?;
         }
         Ok(())
+    }
+
+    fn is_dictionary_useless(&self) -> bool {
+        let (entries, runs) = (self.dictionary.len(), self.values - self.echoes);
+        // Compression takes care of short runs, such as those of a parent's id.
+        let draws = if self.values < SHORT_RUN * runs { runs } else { self.values };
+        let usual_repeats = (draws.pow(2) / (2 * USEFUL_ENTRIES)).min(draws / 20);
+        draws >= SAMPLE_VALUES && draws.saturating_sub(entries) < usual_repeats
+            || self.dictionary.bytes.len().max(8 * entries) > MAX_DICTIONARY_BYTES
     }
 
     fn give_up_dictionary(&mut self, scratch: &mut Scratch) -> Result<()> {

@@ -278,8 +278,12 @@ impl<'a> Value<'a> {
 
 #[inline]
 fn true_or_false(text: &str) -> Option<bool> {
-    let is_true = text.eq_ignore_ascii_case("true");
-    (is_true || text.eq_ignore_ascii_case("false")).then_some(is_true)
+    let lower = |bytes: &[u8; 4]| u32::from_le_bytes(*bytes) | 0x2020_2020;
+    match text.as_bytes().split_first_chunk()? {
+        (word, []) => (lower(word) == lower(b"true")).then_some(true),
+        (word, [b'e' | b'E']) => (lower(word) == lower(b"fals")).then_some(false),
+        _ => None,
+    }
 }
 
 /// The nearest float, if it is the same number or prints with the same digits.

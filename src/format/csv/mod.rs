@@ -9,7 +9,7 @@ mod quotes;
 
 use std::ops::Range;
 
-pub use grid::Grid;
+pub use grid::{Grid, GridColumn};
 pub use layout::{Layout, Layouts};
 pub use quotes::end_of_last_row;
 

@@ -82,9 +82,13 @@ impl<'a> Batcher<'a> {
             _ => 8,
         };
         let column = &mut self.columns[column];
-        if !column.own.as_mut().is_some_and(|own| own.takes(value)) {
-            column.put_loose(self.rows, value);
+        // No closure, so that each caller gets the conversion of its own kind of value inlined.
+        if let Some(own) = &mut column.own
+            && own.takes(value)
+        {
+            return;
         }
+        column.put_loose(self.rows, value);
     }
 
     /// Text that is not UTF-8 is kept as bytes.

@@ -20,6 +20,8 @@ use crate::schema::Column;
 const DIRECT_PARTITIONS: usize = 32;
 const BUCKETS: usize = 256;
 const BATCH_ROWS: usize = 1 << 17;
+/// Pieces are joined until each partition can expect so many rows of them.
+const SLICE_ROWS: usize = 512;
 const MEMORY_BYTES: usize = 32 << 20;
 
 /// One thread's open files, by the digest of their partition values.
@@ -44,7 +46,7 @@ pub fn write(
         while let Some(piece) = pieces.next().transpose()? {
             rows += piece.num_rows();
             batches.push(piece);
-            if rows >= BATCH_ROWS || pieces.peek().is_none() {
+            if rows >= BATCH_ROWS.min(SLICE_ROWS * splitter.0.len()) || pieces.peek().is_none() {
                 splitter.add(writer, &concat_rows(&std::mem::take(&mut batches))?, None)?;
                 rows = 0;
             }
