@@ -24,6 +24,10 @@ use crate::schema::{Family, TableId};
 
 /// How much encoded data a thread holds before it writes its largest row group.
 const MEMORY_BYTES: usize = 48 << 20;
+/// So far from the end of the input, or an eighth of it, a thread writes all but a little of
+/// what it holds. The disk then syncs that while the cores finish.
+const HOME_STRETCH_BYTES: u64 = 64 << 20;
+const HOME_STRETCH_MEMORY_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Tally {
@@ -82,6 +86,8 @@ impl<'t, 'a> Worker<'t, 'a> {
     fn take_chunks(&mut self) -> Result<()> {
         let task = self.rows.context.task;
         let mut walkers = Walkers::default();
+        let total = task.progress.total_bytes.load(Ordering::Relaxed);
+        let mut home_stretch = (total > 0).then(|| total - HOME_STRETCH_BYTES.min(total / 8));
         while let Some((number, chunk)) = self.turns.next_chunk() {
             task.progress.check_stop()?;
             self.number = number;
@@ -94,8 +100,11 @@ impl<'t, 'a> Worker<'t, 'a> {
                 Records::Batch(batch) => self.batch(&chunk, batch),
                 _ => self.step_records(&chunk, None, |rows| walkers.walk(rows, &chunk)),
             }?;
-            task.progress.done_bytes.fetch_add(chunk.records.size(), Ordering::Relaxed);
+            let done = task.progress.done_bytes.fetch_add(chunk.records.size(), Ordering::Relaxed);
             self.turns.finish(number, chunk.records.size());
+            if home_stretch.take_if(|start| done >= *start).is_some() && self.turns.is_sound() {
+                TableWriter::limit_memory(self.writers.iter_mut(), HOME_STRETCH_MEMORY_BYTES)?;
+            }
         }
         if self.turns.is_sound() {
             for (writer, written) in self.writers.drain(..).zip(&mut self.tally.tables) {
