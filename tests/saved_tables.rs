@@ -129,7 +129,11 @@ fn what_settles_a_spelling_may_come_late_in_the_file_or_in_another() {
     project.land("a.csv", "day;sum\n03.04.2024;2.000\n");
     project
         .land("b.csv", format!("day;sum\n{}13.02.2024;0,5\n", "01.02.2024;1.000\n".repeat(20_000)));
-    project.run().succeeds().prints("date_format = \"%d.%m.%Y\" in a.csv and 1 more");
+    project
+        .run()
+        .succeeds()
+        .prints("detected date_format = \"%d.%m.%Y\" in b.csv")
+        .prints("assumed date_format = \"%d.%m.%Y\" from other files for a.csv");
     let rows = project.table("rows").values();
     assert_eq!(rows[0], json!({"day": "2024-04-03", "sum": 2000.0}));
     assert_eq!(rows[1], json!({"day": "2024-02-01", "sum": 1000.0}));
@@ -150,6 +154,55 @@ fn a_choice_is_remembered_until_a_file_contradicts_it() {
     assert!(has(json!({"day": "2024-05-06", "sum": 1.0})));
     project.land("d.csv", "day;sum\n07/08/2024;1\n");
     project.run().fails(1, &["d.csv, line 2", "date_format"]);
+}
+
+#[test]
+fn a_date_order_is_borrowed_only_from_files_that_are_written_alike() {
+    for (other, is_same_run) in
+        ["id;day\n2;03.12.2026\n", "id,day\n2,03.12.2026\n", "id;day\n2;03/12/2026\n"]
+            .into_iter()
+            .flat_map(|other| [(other, true), (other, false)])
+    {
+        let project = Project::with_resource("glob = '*'");
+        project.land("a.csv", "id,day\n1,12/25/2026\n");
+        if !is_same_run {
+            project.run().succeeds();
+        }
+        project.land("b.csv", other);
+        project.run().fails(1, &["b.csv, line 2", "more than one order"]);
+    }
+}
+
+#[test]
+fn the_order_of_a_list_of_date_formats_decides_nothing() {
+    let keys = "date_format = ['%d/%m/%Y', '%m/%d/%Y', '%d.%m.%Y']";
+    let cases: [(&[&str], Outcome); 6] = [
+        (&["12/03/2026", "12/25/2026"], column(json!(["2026-12-03", "2026-12-25"]))),
+        (&["12/03/2026", "25/12/2026"], column(json!(["2026-03-12", "2026-12-25"]))),
+        (&["05/05/2026", "03.12.2026"], column(json!(["2026-05-05", "2026-12-03"]))),
+        (&["12/03/2026", "25.12.2026"], Err("no other date says which")),
+        (&["12/03/2026", "12/25/2026", "25/12/2026"], Err("dates in both")),
+        (&["12/03/2026", "soon"], column(json!(["12/03/2026", "soon"]))),
+    ];
+    for (cells, expected) in cases {
+        check([(keys, &*with_cells(',', cells), expected)]);
+    }
+    let late = [vec!["12/25/2026", "12/03/2026"], vec!["05/05/2026"; 100_000], vec!["25/12/2026"]];
+    check([(keys, &*with_cells(',', &late.concat()), Err("dates in both"))]);
+}
+
+#[test]
+fn totals_are_left_out_only_of_the_files_that_have_them() {
+    let project = Project::with_resource("glob = '*'");
+    project.land("a.csv", "name,town,id\nOar,Rye,1\nMap,Ulm,2\nACME Total,,3\nMade by sales,,\n");
+    project.land("b.csv", "name,town,id\nOar,Rye,4\nColgate Total,Ulm,5\n");
+    project.land("c.csv", "name,town,id\nOar,Rye,6\nSubtotal,,6\nTotal,,6\n");
+    project.run().fails(1, &["a.csv, line 4", "skip_footer = \"totals\""]);
+    project.set_job("job", "[resources.rows]\nglob = 'b.csv'\nskip_footer = 1");
+    project.freshet("run job --dry-run").prints("looks like data (Colgate Total, Ulm, 5)");
+    project.set_job("job", "[resources.rows]\nglob = '*'\nskip_footer = 'totals'");
+    project.run().succeeds().prints("a.csv: left out a row of totals (ACME Total, 3)");
+    assert_eq!(project.ids("rows"), [1, 2, 4, 5, 6]);
 }
 
 #[test]
@@ -198,7 +251,11 @@ fn rows_that_are_not_data_are_left_out_or_asked_about() {
         ("", "id,name\n[no],\n1,Oar\n2,Map\n", Err("skip_rows_after_header")),
         ("skip_rows_after_header = 1", "id,name\n[no],\n1,Oar\n2,Map\n", table()),
         ("", "id,name\n1,Oar\n\u{feff}id,name\n2,Map\n\u{1a}", table()),
-        ("", "name,id\nOar,1\nTotal (1 item),1\n,\nMade by sales,\n", Err("skip_footer = 2")),
+        (
+            "",
+            "name,id\nOar,1\nTotal (1 item),1\n,\nMade by sales,\n",
+            Err("line 3: a row at the end"),
+        ),
         ("", "Customers,\nname,town\nAnn,Rome\n", Err("skip_rows")),
         ("", "#TYPE Staff\nname,town\nAnn,Rome\n", Ok(json!([{"name": "Ann", "town": "Rome"}]))),
         (

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{At, Error, Result};
 use crate::job::{
-    DecimalMark, Format, HeaderKey, Job, Names, OnBadFile, OnChangedFile, Project, Quoting,
+    DecimalMark, Footer, Format, HeaderKey, Job, Names, OnBadFile, OnChangedFile, Project, Quoting,
     Resource, ResourceKeys, SourceConfig, Trigger, WriteDisposition, without_compression,
 };
 use crate::run::Options;
@@ -61,9 +61,9 @@ pub struct Arguments {
     /// How many rows below the header are no data, such as units
     #[arg(long, value_name = "ROWS")]
     skip_rows_after_header: Option<usize>,
-    /// How many rows at the end are no data, such as totals
+    /// How many rows at the end are no data, or `totals` for a row that is labelled as one
     #[arg(long, value_name = "ROWS")]
-    skip_footer: Option<usize>,
+    skip_footer: Option<Footer>,
     /// [default: detected]
     #[arg(long, value_enum)]
     decimal_separator: Option<DecimalMark>,

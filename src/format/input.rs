@@ -7,7 +7,7 @@ use tempfile::TempPath;
 
 use super::{Chunks, Content, Digest, Stream, Study, archive};
 use crate::error::{At, Result};
-use crate::job::{Format, Resource, without_compression};
+use crate::job::{Footer, Format, Resource, without_compression};
 
 /// About how much larger text is than its compressed form.
 const USUAL_RATIO: u64 = 8;
@@ -68,7 +68,8 @@ impl Input {
 
     /// Whether what is added to its content can be read without the rest.
     pub fn may_grow(&self, resource: &Resource) -> bool {
-        self.format.grows_by_lines() && resource.reading.skip_footer.unwrap_or(0) == 0
+        self.format.grows_by_lines()
+            && matches!(resource.reading.skip_footer, None | Some(Footer::Rows(0)))
     }
 
     /// Whether the file on disk is made of such lines.

@@ -172,7 +172,7 @@ impl Reader {
             Self::Csv(window, layout) => window
                 .take_records(
                     |text| csv::end_of_last_row(text, layout.dialect),
-                    |text| layout.end_of_data(text, &study.resource.reading),
+                    |text| layout.end_of_data(text, file, study),
                 )?
                 .map(|(offset, text)| (offset, Records::Csv(text, layout.clone()))),
             Self::Document(document) => document.take_records()?,

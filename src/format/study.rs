@@ -34,8 +34,9 @@ pub struct Study<'a> {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Habits {
-    #[serde(skip_serializing_if = "Seen::is_nothing")]
-    pub date_order: Seen<DateOrder>,
+    /// By what separates the file's cells, and then what joins the numbers of its dates.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub date_orders: BTreeMap<String, Seen<DateOrder>>,
     /// By what separates the file's cells.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub decimal_marks: BTreeMap<String, Seen<DecimalMark>>,
@@ -57,7 +58,9 @@ pub struct Habits {
 impl Habits {
     /// Takes in what later files have shown.
     pub fn absorb(&mut self, later: &Self) {
-        self.date_order.add(later.date_order);
+        for (style, &order) in &later.date_orders {
+            self.date_orders.entry(style.clone()).or_default().add(order);
+        }
         for (separator, &mark) in &later.decimal_marks {
             self.decimal_marks.entry(separator.clone()).or_default().add(mark);
         }
@@ -81,7 +84,7 @@ impl Habits {
             |(separator, own): (&String, &Seen<_>)| known.decimal_marks.get(separator) == Some(own);
         (known.names.is_empty() || self.names.is_subset(&known.names))
             && self.has_header.zip(known.has_header).is_none_or(|(own, known)| own == known)
-            && (self.date_order.is_nothing() || self.date_order == known.date_order)
+            && self.date_orders.iter().all(|(style, own)| known.date_orders.get(style) == Some(own))
             && self.decimal_marks.iter().all(has_mark)
             && self.reads_xml_as(known)
     }
@@ -101,6 +104,9 @@ impl Habits {
 pub struct Detected {
     /// As a job file would spell it.
     pub setting: String,
+    /// These files leave it open, and it is taken from others.
+    #[serde(default)]
+    pub is_assumed: bool,
     pub first_file: String,
     pub files: usize,
 }
@@ -108,8 +114,8 @@ pub struct Detected {
 #[derive(Default)]
 struct Findings {
     habits: Option<Habits>,
-    /// With the first file, and a hash of each.
-    settings: BTreeMap<String, (String, HashSet<u64>)>,
+    /// Each with whether it is assumed; and the first file, and a hash of each.
+    settings: BTreeMap<(String, bool), (String, HashSet<u64>)>,
     /// By what they are about.
     notes: BTreeMap<String, String>,
 }
@@ -123,7 +129,7 @@ impl<'a> Study<'a> {
     /// Takes in what other shards have shown. Their spellings count as those of this run's files do.
     pub fn hear(&mut self, told: &Habits) {
         self.remembered.absorb(&Habits {
-            date_order: Seen::Nothing,
+            date_orders: BTreeMap::new(),
             decimal_marks: BTreeMap::new(),
             ..told.clone()
         });
@@ -133,18 +139,20 @@ impl<'a> Study<'a> {
     /// What to remember, the detected settings, and what else a user should know.
     pub fn conclude(&self) -> (Habits, Vec<Detected>, Vec<String>) {
         let Findings { habits, settings, notes } = std::mem::take(&mut *self.findings());
-        let detected = settings.into_iter().map(|(setting, (first_file, files))| Detected {
-            setting,
-            first_file,
-            files: files.len(),
+        let detected = settings.into_iter().map(|((setting, is_assumed), (first_file, files))| {
+            Detected { setting, is_assumed, first_file, files: files.len() }
         });
         let habits = habits.unwrap_or_else(|| self.remembered.clone());
         (habits, detected.collect(), notes.into_values().collect())
     }
 
     pub(super) fn detected(&self, setting: String, file: &Input) {
+        self.settled(setting, false, file);
+    }
+
+    pub(super) fn settled(&self, setting: String, is_assumed: bool, file: &Input) {
         let mut findings = self.findings();
-        let (first, files) = findings.settings.entry(setting).or_default();
+        let (first, files) = findings.settings.entry((setting, is_assumed)).or_default();
         if first.is_empty() || file.name < *first {
             first.clone_from(&file.name);
         }
@@ -152,7 +160,7 @@ impl<'a> Study<'a> {
     }
 
     /// Only the first note on a subject is kept.
-    pub(super) fn note(&self, subject: &str, note: String) {
+    pub fn note(&self, subject: &str, note: String) {
         self.findings().notes.entry(subject.to_owned()).or_insert(note);
     }
 

@@ -46,7 +46,7 @@ pub use json_schema::json_schema;
 pub use layout::FileLayout;
 pub use project::Project;
 pub use reading::{
-    DateOrder, DecimalMark, Format, HeaderKey, MAX_SKIPPED_ROWS, Quoting, Reading,
+    DateOrder, DecimalMark, Footer, Format, HeaderKey, MAX_SKIPPED_ROWS, Quoting, Reading,
     without_compression,
 };
 pub use resource::{OnBadFile, OnChangedFile, Resource, ResourceKeys, Snapshot};

@@ -31,7 +31,7 @@ pub struct Reading {
     pub header: Option<HeaderKey>,
     pub skip_rows: Option<usize>,
     pub skip_rows_after_header: Option<usize>,
-    pub skip_footer: Option<usize>,
+    pub skip_footer: Option<Footer>,
     pub decimal_separator: Option<DecimalMark>,
     pub date_formats: Vec<Vec<Item<'static>>>,
     /// That of `date_formats`, which also holds for dates that they do not spell.
@@ -74,6 +74,30 @@ pub enum Quoting {
     Backslash,
     /// No cell is quoted, and every quote is text
     None,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "`skip_footer` takes \"totals\", or a whole number without quotes")]
+pub enum Footer {
+    Rows(usize),
+    Totals(Totals),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Totals {
+    Totals,
+}
+
+impl std::str::FromStr for Footer {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "totals" => Ok(Self::Totals(Totals::Totals)),
+            rows => rows.parse().map(Self::Rows).or(Err("it takes `totals` or a whole number")),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -158,7 +182,9 @@ pub fn without_compression(name: &str) -> &str {
 
 impl Reading {
     pub(super) fn new(keys: &ResourceKeys) -> Result<Self> {
-        if keys.skip_footer.max(keys.skip_rows_after_header) > Some(MAX_SKIPPED_ROWS) {
+        if matches!(keys.skip_footer, Some(Footer::Rows(rows)) if rows > MAX_SKIPPED_ROWS)
+            || keys.skip_rows_after_header > Some(MAX_SKIPPED_ROWS)
+        {
             return Err(Error::usage(format!(
                 "`skip_footer` and `skip_rows_after_header` take at most {MAX_SKIPPED_ROWS} rows"
             )));

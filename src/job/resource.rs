@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::Glob;
 use super::choice::{Choice, Take};
 use super::hint::HintKeys;
-use super::reading::{DecimalMark, Format, HeaderKey, Quoting, Reading};
+use super::reading::{DecimalMark, Footer, Format, HeaderKey, Quoting, Reading};
 use super::rest::{Endpoint, EndpointKeys};
 use super::toml_file::{Names, SwitchOr, WordOr};
 use super::write::Stamps;
@@ -77,8 +77,8 @@ pub struct ResourceKeys {
     pub header: Option<HeaderKey>,
     /// How many rows below the header are no data, such as units.
     pub skip_rows_after_header: Option<usize>,
-    /// How many rows at the end are no data, such as totals.
-    pub skip_footer: Option<usize>,
+    /// How many rows at the end are no data, or "totals" for a row that is labelled as one.
+    pub skip_footer: Option<Footer>,
     /// By default it is detected.
     pub decimal_separator: Option<DecimalMark>,
     /// Such as "%d/%m/%Y", or a list. By default it is detected.

@@ -94,7 +94,10 @@ impl Part {
         other.notes.retain(|note| !self.notes.contains(note));
         self.notes.append(&mut other.notes);
         for own in other.detected {
-            match self.detected.iter_mut().find(|known| known.setting == own.setting) {
+            let is_same = |known: &&mut Detected| {
+                known.setting == own.setting && known.is_assumed == own.is_assumed
+            };
+            match self.detected.iter_mut().find(is_same) {
                 Some(known) => known.files += own.files,
                 None => self.detected.push(own),
             }

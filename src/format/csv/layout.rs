@@ -7,9 +7,9 @@ use csv_nose::{Quote, Sniffer};
 use super::quotes::{escapes_by_backslash, has_backslashes};
 use super::{Dialect, SAMPLE_BYTES, Splitter, end_of_last_row, first_row, valid_start};
 use crate::error::{Error, Result};
-use crate::format::table::{ASK_SKIP_ROWS, Header, Sample, SampleRow, check_last_rows};
+use crate::format::table::{ASK_SKIP_ROWS, Header, Sample, SampleRow, footer_rows};
 use crate::format::{Fault, Input, Study, Window, as_text, find_any};
-use crate::job::{Format, Quoting, Reading};
+use crate::job::{Format, Quoting};
 use crate::schema::number;
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -58,7 +58,7 @@ impl Layout {
     }
 
     /// In the last bytes of the file, which start with a row.
-    pub fn end_of_data(&self, text: &[u8], reading: &Reading) -> Result<usize, Fault> {
+    pub fn end_of_data(&self, text: &[u8], file: &Input, study: &Study) -> Result<usize, Fault> {
         // DOS ends a file with Ctrl-Z.
         let end = text.strip_suffix(b"\x1a").unwrap_or(text).len();
         let start_of_last = |&end: &usize| {
@@ -67,16 +67,12 @@ impl Layout {
             let last = text[..end].iter().rposition(|byte| !is_blank(byte))?;
             Some(end_of_last_row(&text[..=last], self.dialect).unwrap_or(0))
         };
-        let mut starts = std::iter::successors(Some(end), start_of_last);
-        if let Some(rows) = reading.skip_footer {
-            return Ok(starts.nth(rows).unwrap_or(0));
-        }
-        let mut at = 0;
-        let rows = starts
-            .skip(1)
-            .inspect(|&start| at = start)
-            .map(|start| first_row(&text[start..end], self.dialect));
-        check_last_rows(rows).map(|()| end).map_err(|error| Fault { at, error })
+        let starts = || std::iter::successors(Some(end), start_of_last);
+        let start_of = |rows| starts().nth(rows).unwrap_or(0);
+        let rows = starts().skip(1).map(|start| first_row(&text[start..end], self.dialect));
+        footer_rows(rows, file, study)
+            .map(start_of)
+            .map_err(|Fault { at, error }| Fault { at: start_of(at), error })
     }
 
     /// Whether the rows of another file with this header leave nothing new to find out.

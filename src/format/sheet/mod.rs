@@ -8,7 +8,7 @@ use std::sync::mpsc::Receiver;
 
 pub use cell::{Cell, Row};
 
-use super::table::{Header, Sample, SampleRow, check_last_rows};
+use super::table::{Header, Sample, SampleRow, footer_rows};
 use super::{Input, Outlet, Study, batches, decoded};
 use crate::error::{At, Result};
 use crate::job::{MAX_SKIPPED_ROWS, Reading, Resource};
@@ -92,10 +92,9 @@ impl Reader {
                     self.header.insert(Arc::new(header)).clone()
                 }
             };
-            match (is_last, reading.skip_footer) {
-                (true, Some(footer)) => rows.truncate(rows.len().saturating_sub(footer)),
-                (true, None) => check_last_rows(rows.iter().rev().map(Row::texts)).at(&place)?,
-                (false, _) => {}
+            if is_last {
+                let footer = footer_rows(rows.iter().rev().map(Row::texts), file, study);
+                rows.truncate(rows.len() - footer.map_err(|fault| fault.error.at(&place))?);
             }
             return Ok(Some(Block { header, rows }));
         }

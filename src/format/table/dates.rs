@@ -273,6 +273,15 @@ pub fn read_as(format: &[Item], cell: &str, plain: &mut String) -> Option<()> {
     Some(())
 }
 
+/// What each format that reads `cell` makes of it, with a bit for that format.
+pub fn readings(formats: &[Vec<Item>], cell: &str) -> Vec<(u64, String)> {
+    let reading = |(index, format): (usize, &Vec<Item>)| {
+        let mut plain = String::new();
+        read_as(format, cell, &mut plain).map(|()| (1 << index.min(63), plain))
+    };
+    formats.iter().enumerate().filter_map(reading).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -320,7 +320,7 @@ fn distinct(mut names: Vec<String>, study: &Study) -> Vec<String> {
     names
 }
 
-fn count(cells: &[String]) -> usize {
+pub(super) fn count(cells: &[String]) -> usize {
     cells.iter().filter(|cell| !cell.is_empty()).count()
 }
 

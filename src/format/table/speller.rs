@@ -118,7 +118,16 @@ impl Speller {
         let mut formats = reading.date_formats.iter();
         if formats.any(|format| dates::read_as(format, cell, &mut self.plain).is_some()) {
             // Any number of eight digits might pass for a date.
-            return Ok(expected.sort.is_some() || Sort::of_plain(cell) != Some(Sort::Number));
+            let is_date = expected.sort.is_some() || Sort::of_plain(cell) != Some(Sort::Number);
+            let differs = |format: &Vec<_>| {
+                dates::read_as(format, cell, &mut self.other).is_some() && self.other != self.plain
+            };
+            let is_disputed = is_date && formats.any(differs);
+            return if is_disputed {
+                self.disputed_date(cell, expected, source)
+            } else {
+                Ok(is_date)
+            };
         }
         let Some(moment) = Moment::read(cell) else { return Ok(false) };
         let order = match reading.date_order {
@@ -139,22 +148,47 @@ impl Speller {
         self.refuse(cell, problem, &hint, expected, source)
     }
 
+    /// Two of the job's formats read the cell differently, so its whole column must speak for one.
+    fn disputed_date(&mut self, cell: &str, expected: Expected, source: Source) -> Result<bool> {
+        let index = self.index;
+        let sure = self.survey(source, |_| false)?.column(index).sure_formats;
+        let mut readings = dates::readings(&source.study.resource.reading.date_formats, cell);
+        readings.retain(|(format, _)| sure & format != 0);
+        let others = match &mut readings[..] {
+            [(_, only)] => {
+                std::mem::swap(&mut self.plain, only);
+                return Ok(true);
+            }
+            [] => "no other date says which holds",
+            _ => "the column has dates in both",
+        };
+        let problem = format!("fits two formats in `date_format`, and {others}");
+        let hint = "keep only one of the two; files that differ in this need a job each, and those jobs can fill one table";
+        self.refuse(cell, &problem, hint, expected, source)
+    }
+
     fn order(&mut self, moment: &Moment, source: Source) -> Result<Seen<DateOrder>> {
         let Source { study, file, .. } = source;
         if let Some(order) = self.order {
             return Ok(order);
         }
         let mut order = self.in_file(source, |column| column.order, |_, _| false)?;
-        match order {
-            Seen::Nothing => order = study.surveys.of_all_files(study).date_order,
-            _ if self.is_mostly_text() => return Ok(*self.order.insert(order)),
-            _ => {}
+        let style = self.surveys.last().and_then(|survey| survey.date_style(self.index));
+        let is_assumed = order.is_nothing();
+        if let Some(style) = style.as_ref().filter(|_| is_assumed) {
+            let habits = study.surveys.of_all_files(study);
+            order = habits.date_orders.get(style).copied().unwrap_or_default();
         }
-        study.learn(|habits| habits.date_order.add(order));
-        if let Seen::Only(order) = order {
-            study.detected(format!("date_format = \"{}\"", moment.format(order)), file);
+        if is_assumed || !self.is_mostly_text() {
+            study.learn(|habits| habits.add_order(style, order));
+            if let Seen::Only(order) = order {
+                let setting = format!("date_format = \"{}\"", moment.format(order));
+                study.settled(setting, is_assumed, file);
+            }
         }
-        Ok(*self.order.insert(order))
+        // An order that is kept would also be used for the cells that the job's formats read.
+        self.order = Some(order).filter(|_| study.resource.reading.date_formats.is_empty());
+        Ok(order)
     }
 
     fn number(&mut self, cell: &str, expected: Expected, source: Source) -> Result<bool> {
@@ -228,7 +262,8 @@ impl Speller {
         let mut mark = self.in_file(source, |column| column.mark, is_enough)?;
         let may_assume =
             self.surveys.last().is_some_and(|last| is_point_usual(last, &last.column(self.index)));
-        if mark.is_nothing() {
+        let is_borrowed = mark.is_nothing();
+        if is_borrowed {
             let habits =
                 if may_assume { &study.remembered } else { study.surveys.of_all_files(study) };
             mark = habits.decimal_marks.get(&header.separator()).copied().unwrap_or_default();
@@ -241,7 +276,7 @@ impl Speller {
                 _ => None,
             };
             if let Some(letter) = letter {
-                study.detected(format!("decimal_separator = \"{letter}\""), file);
+                study.settled(format!("decimal_separator = \"{letter}\""), is_borrowed, file);
             }
         }
         // Between commas a bare `1.250` is so usual that only its own column can overrule that.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::dates::{Moment, Spread};
+use super::dates::{self, Moment, Spread};
 use super::numbers::{self, Rival};
 use super::{Header, Sort, truth};
 use crate::error::Result;
@@ -13,7 +13,7 @@ use crate::format::csv::Splitter;
 use crate::format::reader::Reader;
 use crate::format::{Habits, Input, Records, Study, as_text, sheet};
 use crate::job::DecimalMark::{self, Comma, Point};
-use crate::job::{DateOrder, Format};
+use crate::job::{DateOrder, Format, Reading};
 use crate::parallel::lock;
 
 /// The first survey of a file reads one step, and each sequel goes half as far again, or to `FAIR_STEPS`.
@@ -38,6 +38,10 @@ pub enum Seen<T> {
 pub struct Traits {
     pub mark: Seen<DecimalMark>,
     pub order: Seen<DateOrder>,
+    /// Between the numbers of dates such as `31.01.2024`.
+    joint: Seen<char>,
+    /// A bit for each of the job's date formats that is the only one to read some cell.
+    pub sure_formats: u64,
     spread: Spread,
     /// How the last date began. The next is often the same day.
     last_date: Option<[u8; 10]>,
@@ -45,7 +49,6 @@ pub struct Traits {
     pub texts: u64,
     /// Some number is one thing with a decimal point and another with a comma.
     pub has_doubt: bool,
-    has_local_date: bool,
     pub has_comma: bool,
     pub has_sure_number: bool,
     pub has_yes: bool,
@@ -81,6 +84,14 @@ impl<T: Copy + PartialEq> Seen<T> {
             (known, Self::Nothing) | (Self::Nothing, known) => known,
             (known, other) if known == other => known,
             _ => Self::Both,
+        }
+    }
+}
+
+impl Habits {
+    pub(super) fn add_order(&mut self, style: Option<String>, order: Seen<DateOrder>) {
+        if let Some(style) = style.filter(|_| !order.is_nothing()) {
+            self.date_orders.entry(style).or_default().add(order);
         }
     }
 }
@@ -126,7 +137,11 @@ impl Surveys {
                 .filter(is_table)
                 .flat_map(|file| Survey::default().read_on(&file, None, FAIR_STEPS, study))
             {
-                habits.date_order.add(survey.overall(|column| column.order));
+                for (index, column) in survey.columns.iter().enumerate() {
+                    if column.values >= column.texts {
+                        habits.add_order(survey.date_style(index), column.order);
+                    }
+                }
                 let marks = habits.decimal_marks.entry(survey.separator.clone()).or_default();
                 marks.add(survey.overall(|column| column.mark));
             }
@@ -145,7 +160,7 @@ impl Survey {
             None => Reader::open(file, study, STEP_BYTES, &mut Default::default())?,
         };
         let (mut survey, mut plain) = (Self { steps, ..self.clone() }, Default::default());
-        let nulls = &study.resource.reading.null_values;
+        let Reading { null_values: nulls, date_formats, .. } = &study.resource.reading;
         for step in 0..steps {
             // The reader that loads the file will come to the fault, and name it.
             let Ok(Some((_, records))) = reader.next(file, study) else {
@@ -154,6 +169,11 @@ impl Survey {
             let mut see = |survey: &mut Self, column, cell: &str| {
                 if !cell.is_empty() && !nulls.iter().any(|word| word == cell) {
                     survey.see(column, cell, &mut plain);
+                    if date_formats.len() > 1
+                        && let [(only, _)] = dates::readings(date_formats, cell)[..]
+                    {
+                        survey.traits(column).sure_formats |= only;
+                    }
                 }
             };
             match records {
@@ -193,14 +213,21 @@ impl Survey {
         self.columns.get(index).copied().unwrap_or_default()
     }
 
+    /// Only files that have this in common lend each other the order of day and month.
+    pub fn date_style(&self, index: usize) -> Option<String> {
+        let Seen::Only(joint) = self.column(index).joint else { return None };
+        Some(format!("{}{joint}", self.separator))
+    }
+
     pub fn is_fair(&self) -> bool {
         self.steps >= FAIR_STEPS
     }
 
     /// In its sequel.
     fn looks_at(&self, index: usize) -> bool {
-        let is_in_doubt =
-            |column: &Traits| column.has_local_date || column.has_doubt && column.mark.is_nothing();
+        let is_in_doubt = |column: &Traits| {
+            !column.joint.is_nothing() || column.has_doubt && column.mark.is_nothing()
+        };
         !self.is_fair()
             || self.extra == Some(index)
             || self.columns.get(index).is_some_and(is_in_doubt)
@@ -236,7 +263,7 @@ impl Survey {
         if let Some(moment) = Moment::read(cell) {
             traits.values += 1;
             traits.last_date = start;
-            traits.has_local_date |= moment.joint.is_some();
+            traits.joint.add(moment.joint.map_or(Seen::Nothing, Seen::Only));
             let order = moment.order().or_else(|| traits.spread.add(&moment));
             traits.order.add(order.map_or(Seen::Nothing, Seen::Only));
             self.has_dotted_dates |= moment.joint == Some('.');

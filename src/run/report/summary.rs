@@ -59,10 +59,14 @@ impl Report {
             format!("version {version} of `{name}` takes back package {package}")
         });
         let detected = self.resources.iter().flat_map(|resource| {
-            resource.detected.iter().map(|Detected { setting, first_file, files }| {
+            resource.detected.iter().map(|Detected { setting, is_assumed, first_file, files }| {
                 let more =
                     if *files > 1 { format!(" and {} more", files - 1) } else { String::new() };
-                format!("{}: detected {setting} in {first_file}{more}", resource.name)
+                let how = match is_assumed {
+                    true => format!("assumed {setting} from other files for"),
+                    false => format!("detected {setting} in"),
+                };
+                format!("{}: {how} {first_file}{more}", resource.name)
             })
         });
         let notes = ticks
