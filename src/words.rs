@@ -1,4 +1,4 @@
-//! Numbers and times as messages give them.
+//! Numbers, times and names as messages give them.
 
 pub fn time(time: chrono::DateTime<chrono::Utc>) -> String {
     time.format("%Y-%m-%d %H:%M:%SZ").to_string()
@@ -7,4 +7,31 @@ pub fn time(time: chrono::DateTime<chrono::Utc>) -> String {
 /// As in "1 row" and "12,408 rows".
 pub fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
+/// The first of many names.
+pub fn some_of(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let mut names = names.into_iter().map(|name| name.as_ref().to_owned());
+    let mut shown = Vec::from_iter(names.by_ref().take(20));
+    shown.extend(names.next().map(|_| "…".to_owned()));
+    shown.join(", ")
+}
+
+/// The one among `names` that `given` is most likely a slip for, if any is that close.
+pub fn meant<T: AsRef<str>>(given: &str, names: impl IntoIterator<Item = T>) -> Option<T> {
+    let letters =
+        |name: &str| name.to_lowercase().replace(|sign: char| !sign.is_alphanumeric(), "");
+    let given = letters(given);
+    let most = ((given.chars().count() + 1) / 3).min(2);
+    let slips = |name: T| (strsim::osa_distance(&given, &letters(name.as_ref())), name);
+    let near = names.into_iter().map(slips).filter(|(slips, _)| *slips <= most);
+    near.min_by_key(|(slips, _)| *slips).map(|(_, name)| name)
+}
+
+/// For a name that is not among `names`. `these` introduces them.
+pub fn suggestion(given: &str, these: &str, names: &[impl AsRef<str>]) -> String {
+    match meant(given, names) {
+        Some(name) => format!("did you mean `{}`?", name.as_ref()),
+        None => format!("{these} {}", some_of(names)),
+    }
 }

@@ -336,7 +336,11 @@ fn other_signs_of_more_are_heeded_and_a_sync_token_is_none() {
         .project("", "")
         .run()
         .fails(1, &["2 of 6"]);
-    Api::json(|_| rows(0..10)).project("", "").run().succeeds().prints("found no paging");
+    Api::json(|_| rows(0..10))
+        .project("", "")
+        .run()
+        .succeeds()
+        .prints("only the first page of 10 records");
     loads_all(
         "paginator = { type = 'cursor', cursor_path = 'nextPageToken' }",
         &Api::json(|_| json!({"items": rows(ALL), "nextSyncToken": "x"})),
@@ -348,4 +352,22 @@ fn other_signs_of_more_are_heeded_and_a_sync_token_is_none() {
             json!({"records": rows, "offset": next.map(|at| format!("itr{at}"))})
         }),
     );
+}
+
+#[test]
+fn a_misspelt_path_to_the_next_page_stops_the_run() {
+    let cursor = "paginator = { type = 'cursor', cursor_path = 'meta.nxt' }";
+    is_refused(
+        cursor,
+        &["`meta.nxt`", "3 pages", "meta.total_pages"],
+        |_| json!({"data": rows(0..3), "meta": {"page": 1, "total_pages": 3}}),
+    );
+    is_refused(cursor, &["10 records"], |_| json!({"data": rows(0..3), "total": 10}));
+    is_refused(
+        cursor,
+        &["it has `meta.next`"],
+        |_| json!({"data": rows(0..3), "meta": {"next": "x"}}),
+    );
+    let only = Api::json(|_| json!({"items": rows(ALL), "total": 10, "nextSyncToken": "x"}));
+    loads_all("paginator = { type = 'cursor', cursor_path = 'nextPageToken' }", &only);
 }

@@ -42,6 +42,7 @@ const TOTAL_KEYS: [&str; 8] = [
     "count",
     "odatacount",
 ];
+const PAGE_COUNT_KEYS: [&str; 4] = ["totalpages", "pages", "pagecount", "lastpage"];
 
 /// `nextPage`, `next_page` and `@odata.nextPage` are one name.
 fn plain(key: &str) -> String {
@@ -151,17 +152,12 @@ pub fn way(headers: &HeaderMap, body: Option<&Json>) -> Way {
     }) {
         return Way::Link(found(path));
     }
-    let number = |names: &[&str]| {
-        leaves.iter().find_map(|(path, value)| {
-            Some((path, value.text.parse::<u64>().ok().filter(|_| is_named(path, names))?))
-        })
-    };
-    if let Some((path, _)) = number(&["totalpages", "pages", "pagecount", "lastpage"]) {
+    let number = |names: &[&str]| number_named(body?, names);
+    if let Some((path, _)) = number(&PAGE_COUNT_KEYS) {
         // Unless it says that it is page 1, page 1 is asked for too.
         let first =
             number(&["page", "currentpage", "pagenumber", "number"]).map_or(0, |(_, page)| page);
-        let (to, total_path) =
-            (Target::Param("page".to_owned()), Some(JsonPath::of_keys(path.clone())));
+        let (to, total_path) = (Target::Param("page".to_owned()), Some(JsonPath::of_keys(path)));
         return Way::Count(Counter {
             to,
             limit: None,
@@ -180,6 +176,20 @@ pub fn way(headers: &HeaderMap, body: Option<&Json>) -> Way {
         to: Target::Param(param_of(path[path.len() - 1])),
         repeats: false,
     })
+}
+
+fn number_named<'j>(body: &'j Json, names: &[&str]) -> Option<(Vec<&'j str>, u64)> {
+    let mut leaves = body.leaves(FRAME_DEPTH).into_iter().filter(|(path, _)| is_named(path, names));
+    leaves.find_map(|(path, value)| Some((path, value.text.parse().ok()?)))
+}
+
+pub fn page_count(body: &Json) -> Option<u64> {
+    number_named(body, &PAGE_COUNT_KEYS).map(|(_, pages)| pages)
+}
+
+/// The paths of all that stands beside the records.
+pub fn paths(body: &Json) -> Vec<String> {
+    body.leaves(FRAME_DEPTH).iter().map(|(path, _)| path.join(".")).collect()
 }
 
 /// Not every `next…` key is about pages.

@@ -62,6 +62,20 @@ impl<'j, 't> Page<'j, 't> {
         Some(value).filter(|value| *value != "" && *value != 0 && *value != false)
     }
 
+    /// If the reply has not even a null in that place: its name, and the names that the reply has.
+    pub fn lacks(&self, place: &Found) -> Option<(String, Vec<String>)> {
+        match place {
+            Found::Body(path) if self.body.select(path).is_empty() => {
+                Some((path.to_string(), self.frame.map_or_default(detect::paths)))
+            }
+            Found::Header(name) | Found::Links(name) if self.find(place).is_none() => {
+                let others = self.reply.headers.keys().map(ToString::to_string);
+                Some((name.clone(), others.filter(|own| !own.eq_ignore_ascii_case(name)).collect()))
+            }
+            _ => None,
+        }
+    }
+
     pub fn number(&self, path: &JsonPath) -> Option<u64> {
         self.body.get(path)?.to_text().parse().ok()
     }

@@ -11,6 +11,7 @@ use super::json::Json;
 use super::page::Page;
 use crate::error::{Error, Result};
 use crate::job::rest::{Counter, Endpoint, JsonPath, Paginator, Way};
+use crate::words::{meant, some_of};
 
 const MAX_PAGES: u64 = 1_000_000;
 /// Pages in a row that are empty, or that have the same ids.
@@ -111,6 +112,7 @@ impl Pager {
         // Where the job itself sets bounds, the rest is not missed.
         let is_bounded = matches!(&paginator.way, Way::Count(counter) if counter.maximum.is_some() || counter.limit.is_none() && counter.first > counter.base);
         if self.ahead.is_empty() && !is_bounded {
+            self.check_path(&paginator.way, &page, has_more)?;
             self.check_end(&paginator.way, &page, has_more)?;
         }
         self.paginator = Some(paginator);
@@ -269,6 +271,28 @@ impl Pager {
         Ok(())
     }
 
+    /// A last page may lack the way to the next, but so does every page if the job has misspelt that.
+    fn check_path(&self, way: &Way, page: &Page, has_more: Option<bool>) -> Result<()> {
+        let (Way::Link(from) | Way::Cursor { from, .. }) = way else { return Ok(()) };
+        let is_in_doubt = self.pages == 1 && page.count > 0 && has_more != Some(false);
+        let Some((path, others)) = page.lacks(from).filter(|_| is_in_doubt) else { return Ok(()) };
+        let last_key = |path: &str| path.rsplit('.').next().unwrap_or_default().to_owned();
+        let near = meant(&last_key(&path), others.iter().map(|other| last_key(other)));
+        let near = others.iter().find(|other| Some(last_key(other)) == near);
+        let pages = page.frame.and_then(detect::page_count).filter(|pages| *pages > 1);
+        let sign = match (near, pages, self.total.filter(|total| *total > self.received)) {
+            (Some(near), ..) => format!("it has `{near}`"),
+            (_, Some(pages), _) => format!("it says that there are {pages} pages"),
+            (.., Some(total)) => format!("it says that there are {total} records"),
+            _ => return Ok(()),
+        };
+        let known = some_of(&others);
+        Err(Error::input(format!(
+            "the first reply has nothing at `{path}`, but {sign}; its keys are: {known}"
+        ))
+        .with_hint(SET_PAGINATOR))
+    }
+
     /// Refuses an end that the replies belie. A total that the job does not go by may be an estimate.
     fn check_end(&mut self, way: &Way, page: &Page, has_more: Option<bool>) -> Result<()> {
         let counter = if let Way::Count(counter) = way { Some(counter) } else { None };
@@ -298,7 +322,7 @@ impl Pager {
                     && has_more.is_none()
                     && self.total.is_none()
                     && detect::may_be_full(page.count);
-                let guess = is_guess.then(|| format!("found no paging after {} records; if there is none, set paginator = \"single_page\"", page.count));
+                let guess = is_guess.then(|| format!("only the first page of {} records was read, as no paging was found; if there are more, set `paginator` and run with --full-refresh, and if not, set paginator = \"single_page\"", page.count));
                 self.note = self.note.take().or(shortfall).or(guess);
                 return Ok(());
             }
