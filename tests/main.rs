@@ -8,6 +8,7 @@ mod campaign;
 mod commands;
 mod containers;
 mod daemon;
+mod doubts;
 mod fabric;
 mod faults;
 mod files;

@@ -20,7 +20,7 @@ pub fn receipt(report: &Report) -> String {
         );
         lines.push(table(&rows, &[2]) + "\n");
     }
-    for (table, Tally { inserted, updated, deleted, unchanged }) in
+    for (table, Tally { inserted, updated, deleted, unchanged, .. }) in
         report.tables.iter().filter_map(|table| Some((table, table.changes?)))
     {
         let ended =

@@ -23,10 +23,12 @@ pub struct Arguments {
     /// Show the tables and schema changes, and commit nothing
     #[arg(long)]
     dry_run: bool,
-    /// Take over the loaded files of the job's former name
+    /// Take over the cursors and loaded files of the job's former name
     #[arg(long, value_name = "OLD_NAME", conflicts_with = "dry_run")]
     adopt: Option<String>,
-    /// Forget what was read, and swap the tables' rows for those of all files [default: every resource]
+    /// Read the whole source again, and swap all rows of the tables for that. Rows that the source
+    /// no longer has are lost, and so is scd2 history; --dry-run counts the rows that go, and
+    /// `freshet packages abort` brings them back. It is refused with `after_load` [default: every resource]
     #[arg(long, value_name = "RESOURCE", num_args = 0..)]
     full_refresh: Option<Vec<String>>,
 }

@@ -72,6 +72,31 @@ pub enum Condition {
     Any(Vec<Self>),
 }
 
+impl Contents {
+    pub fn count_rows(&self) -> Result<u64> {
+        match &self.body {
+            Body::Parquet(ParquetFiles { storage, files, .. }) => {
+                let count = |file: &StoredFile| {
+                    let in_footer = || {
+                        let groups = row_groups(&storage.blob(&file.path, file.size)?)?;
+                        Ok::<_, Error>(groups.iter().map(|group| group.rows() as u64).sum())
+                    };
+                    Ok(file.rows.map_or_else(in_footer, Ok)? - file.hidden.len())
+                };
+                files.iter().map(count).sum()
+            }
+            Body::Rows(parts) => {
+                let schema = schema_of(&self.columns[..self.columns.len().min(1)]);
+                let wanted = Wanted { schema, conditions: Vec::new(), limit: None };
+                let count = |part: &Arc<dyn Reader>| -> Result<u64> {
+                    part.read(&wanted)?.map(|batch| Ok(batch?.num_rows() as u64)).sum()
+                };
+                parts.iter().map(count).sum()
+            }
+        }
+    }
+}
+
 /// Its fields say which columns hold JSON.
 pub fn schema_of(columns: &[Column]) -> SchemaRef {
     let field = |column: &Column| match column.data_type {

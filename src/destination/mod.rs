@@ -321,6 +321,9 @@ pub struct Tally {
     /// Also those that were deleted softly, and closed versions.
     pub deleted: u64,
     pub unchanged: u64,
+    /// Records that lost to another of the run with their primary key.
+    #[serde(default)]
+    pub duplicates: u64,
 }
 
 pub fn open(config: &DestinationConfig) -> Result<Box<dyn Destination>> {

@@ -98,6 +98,18 @@ impl Chunk {
 }
 
 impl Records {
+    /// Of the columns, where a header or a schema lists them.
+    pub fn names(&self) -> Option<Vec<&String>> {
+        let schema: &arrow::datatypes::Schema = match self {
+            Self::Csv(_, layout) => return Some(layout.header.names.iter().collect()),
+            Self::Sheet(block) => return Some(block.header.names.iter().collect()),
+            Self::RowGroup(group) => group.schema(),
+            Self::Batch(batch) => batch.schema_ref(),
+            _ => return None,
+        };
+        Some(schema.fields().iter().map(|field| field.name()).collect())
+    }
+
     fn text(&self) -> Option<&Bytes> {
         match self {
             Self::JsonLines(text)

@@ -1,9 +1,11 @@
 //! `include`, `exclude` and `rename`. A path is the keys that lead to a value, as one name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
 
 use super::ResourceKeys;
 use crate::error::{Error, Result};
+use crate::parallel::lock;
 use crate::schema::is_within;
 
 #[derive(Debug, Clone, Default)]
@@ -11,6 +13,8 @@ pub struct Choice {
     include: Vec<String>,
     exclude: Vec<String>,
     rename: BTreeMap<String, String>,
+    /// Gathers the paths that it is asked about, which a reader does once for each key.
+    pub met: Option<Arc<Mutex<BTreeSet<String>>>>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -31,6 +35,7 @@ impl Choice {
             include: keys.include.0.iter().flat_map(paths).collect(),
             exclude: keys.exclude.0.iter().flat_map(paths).collect(),
             rename: keys.rename.iter().map(|(from, to)| (name(from), name(to))).collect(),
+            met: None,
         }
     }
 
@@ -50,10 +55,15 @@ impl Choice {
         // An empty list would take everything, and no path is a NUL.
         let paths =
             columns.iter().flat_map(|column| self.paths_to(column)).chain(["\0".to_owned()]);
-        Self { include: paths.collect(), exclude: Vec::new(), rename: self.rename.clone() }
+        Self { include: paths.collect(), rename: self.rename.clone(), ..Self::default() }
     }
 
     pub fn take(&self, path: &str) -> Take {
+        self.met.iter().for_each(|met| _ = lock(met).insert(path.to_owned()));
+        self.verdict(path)
+    }
+
+    fn verdict(&self, path: &str) -> Take {
         let covers = |names: &[String]| names.iter().any(|name| is_within(path, name));
         if covers(&self.exclude) {
             Take::Nothing
@@ -69,7 +79,7 @@ impl Choice {
     /// Whether a column of this name can come out.
     pub fn gives(&self, column: &str) -> bool {
         let is_renamed_to = self.rename.values().any(|name| is_within(column, name));
-        is_renamed_to || self.take(column) == Take::All && !self.rename.contains_key(column)
+        is_renamed_to || self.verdict(column) == Take::All && !self.rename.contains_key(column)
     }
 
     pub fn takes_all(&self) -> bool {
@@ -82,7 +92,8 @@ impl Choice {
 
     /// A value that is stored whole would bring along the parts that the job leaves out.
     pub fn check_whole(&self, path: &str) -> Result<()> {
-        if self.take(path) == Take::All && !self.exclude.iter().any(|name| is_within(name, path)) {
+        if self.verdict(path) == Take::All && !self.exclude.iter().any(|name| is_within(name, path))
+        {
             return Ok(());
         }
         Err(Error::input(format!(

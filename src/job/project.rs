@@ -152,6 +152,10 @@ impl Project {
         check_chain(name, |job| {
             if job == name { keys.trigger.after.0.clone() } else { self.jobs_before(job) }
         })?;
+        keys.resource_defaults.shares_exclude = true;
+        for own in keys.resources.values_mut() {
+            own.shares_exclude = own.exclude.0 == keys.resource_defaults.exclude.0;
+        }
         let source = shared("sources", keys.source, &self.settings.sources)?;
         let source = source
             .validate(self, !keys.resources.is_empty(), keys.resource_defaults)

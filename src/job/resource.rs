@@ -99,7 +99,7 @@ pub struct ResourceKeys {
     pub on_changed_file: OnChangedFile,
     /// For a malformed file. By default "refuse".
     pub on_bad_file: OnBadFile,
-    /// Let a run with no file or no record empty the tables that it replaces.
+    /// Let a run with no file or no record empty the tables that it replaces, or close all their versions.
     pub allow_empty: bool,
     /// Which letters names keep. By default "unicode", or "dlt" in a dataset from dlt.
     #[serde(rename = "naming")]
@@ -194,6 +194,9 @@ pub struct ResourceKeys {
     /// Other resources make a request for each of its records.
     #[serde(skip)]
     pub has_dependents: bool,
+    /// Its `exclude` is that of `resource_defaults`, and may be meant for other tables.
+    #[serde(skip)]
+    pub shares_exclude: bool,
     /// The source has yet to say what the primary key is.
     #[serde(skip)]
     pub awaits_key: bool,

@@ -156,6 +156,11 @@ impl SourceConfig {
         matches!(self, Self::Folder(_) | Self::Files(_) | Self::Piped(_))
     }
 
+    /// Whether it says what its columns are, before any record is read.
+    pub fn has_schema(&self) -> bool {
+        matches!(self, Self::Database(_) | Self::Delta(_) | Self::Query(_))
+    }
+
     /// Whether it comes from the command line of `freshet load`.
     pub fn is_ad_hoc(&self) -> bool {
         matches!(self, Self::Files(_) | Self::Piped(_))
@@ -165,14 +170,7 @@ impl SourceConfig {
     pub fn is_read_in_place(&self) -> bool {
         match self {
             Self::Folder(folder) => folder.as_local().is_some(),
-            other => matches!(
-                other,
-                Self::Files(_)
-                    | Self::Piped(_)
-                    | Self::Database(_)
-                    | Self::Delta(_)
-                    | Self::Query(_)
-            ),
+            other => other.is_ad_hoc() || other.has_schema(),
         }
     }
 

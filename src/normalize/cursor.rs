@@ -117,8 +117,7 @@ impl<'a> Gate<'a> {
             }
             (Found::Missing, OnMissing::Exclude) => return Ok(false),
             (Found::Missing, OnMissing::Raise) => {
-                return Err(Error::input(format!("the cursor `{column}` is null or missing"))
-                    .with_hint("to load such records, set on_cursor_value_missing = \"include\" in `incremental`"));
+                return Err(Error::input(format!("the cursor `{column}` is null or missing")));
             }
         };
         let point = point.ok_or_else(misfit)?;
@@ -302,10 +301,14 @@ impl<'a> Rows<'a> {
         } else {
             found
         };
+        let is_missing = matches!(found, Found::Missing);
         let is_admitted =
             gate.admits(found, Digests { tie: || self.digest(row), recent }, is_known);
         gate.known_by = known_by;
-        let is_admitted = is_admitted?;
+        let is_admitted = is_admitted.map_err(|error| {
+            let usual = "to load records without a cursor, set on_cursor_value_missing = \"include\" in `incremental`";
+            if is_missing { error.with_hint(self.hint_for(row.table, &gate.slot.name, usual)) } else { error }
+        })?;
         gate.peak.scopes.add(self, row, is_admitted);
         Ok(is_admitted)
     }

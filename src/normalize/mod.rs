@@ -30,6 +30,7 @@ mod whereabouts;
 mod window;
 mod worker;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -42,6 +43,7 @@ use crate::error::{Error, Kind, Result};
 use crate::format::{Body, Chunks, Detected, Digest, Habits, Input, Study};
 use crate::job::{Resource, WriteRules};
 use crate::package::{Cursor, Package, TableLoad};
+use crate::parallel::lock;
 use crate::progress::Progress;
 use crate::query::Formulas;
 use crate::schema::{ColumnType, Family, ROW_ID, TableSchema};
@@ -117,6 +119,8 @@ pub struct Normalized {
     pub habits: Habits,
     pub detected: Vec<Detected>,
     pub notes: Vec<String>,
+    /// The path of every key or header that was read, even if it is left out or has only nulls.
+    pub met: BTreeSet<String>,
     pub left_out: LeftOut,
     pub rejects: Vec<TempPath>,
     /// Where the records start that the cursor has skipped, if other resources depend on them.
@@ -149,7 +153,10 @@ pub fn normalize(task: &Task) -> Result<Normalized> {
 }
 
 pub fn normalize_part(task: &Task) -> Result<Part> {
-    let part = shape_and_read(task);
+    let mut resource = task.resource.clone();
+    let met = resource.choice.met.insert(Arc::default()).clone();
+    let mut part = shape_and_read(&Task { resource: &resource, ..*task });
+    part.iter_mut().for_each(|part| part.met = std::mem::take(&mut lock(&met)));
     if task.resource.keys().derive.is_empty() {
         return part;
     }

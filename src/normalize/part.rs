@@ -29,6 +29,7 @@ pub struct Part {
     origins: BTreeSet<[String; 3]>,
     detected: Vec<Detected>,
     pub notes: Vec<String>,
+    pub(super) met: BTreeSet<String>,
     /// One for each input.
     #[serde(skip)]
     pub digests: Vec<Digest>,
@@ -80,6 +81,7 @@ impl Part {
     /// Adds all of another part but its tables.
     fn count(&mut self, mut other: Self) -> Result<()> {
         self.origins.append(&mut other.origins);
+        self.met.append(&mut other.met);
         self.skipped |= other.skipped;
         other
             .misfits
@@ -136,6 +138,7 @@ pub fn combine(task: &Task, parts: Vec<Part>) -> Result<Normalized> {
         origins,
         detected,
         mut notes,
+        met,
         digests,
         rejects,
         skipped,
@@ -159,13 +162,23 @@ pub fn combine(task: &Task, parts: Vec<Part>) -> Result<Normalized> {
     }
     // A child's name starts with its parent's.
     tables.sort_by(|a, b| b.0.name.cmp(&a.0.name));
-    notes.extend(misfits.into_iter().map(|(name, values)| {
-        format!(
-            "{}: `{name}` has {} that the column's own type cannot hold",
-            resource.table,
-            crate::words::count(values, "value")
-        )
-    }));
+    for table in family.tables() {
+        for Column { name, .. } in table.columns.iter().map(|&id| family.column(id)) {
+            let values = misfits.get(&format!("{}.{name}", table.name));
+            // A source may have such a column of its own.
+            let is_given =
+                || origins.iter().any(|[owner, own, _]| *owner == table.name && own == name);
+            if let Some((values, (column, _))) =
+                values.filter(|_| !is_given()).zip(name.rsplit_once("__v_"))
+            {
+                notes.push(format!(
+                    "{}: {} did not fit the type of `{column}`, and went to `{name}`; read both columns, or change the type as docs/tables.md says",
+                    table.name,
+                    crate::words::count(*values, "value")
+                ));
+            }
+        }
+    }
     let cursor = peak.into_cursor(task, &family, &mut notes)?;
     let mut write = resource.write.clone();
     let root = family.find_table(&resource.table);
@@ -177,6 +190,7 @@ pub fn combine(task: &Task, parts: Vec<Part>) -> Result<Normalized> {
         write,
         cursor,
         notes,
+        met,
         digests,
         habits,
         detected,

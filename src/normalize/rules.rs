@@ -4,7 +4,8 @@ use super::rows::{Row, Rows, Slot};
 use crate::error::{Error, Result};
 use crate::package::Bounds;
 use crate::schema::time::{MICROS_PER_SECOND, SECONDS};
-use crate::schema::{ColumnType, Point, Stored, TableId, Value};
+use crate::schema::{ColumnType, Point, Stored, TableId, Value, is_within};
+use crate::words::{meant, some_of};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Demand {
@@ -107,7 +108,23 @@ impl Rows<'_> {
             _ => return Ok(()),
         };
         let table = &self.family.tables()[row.table].name;
-        Err(Error::input(format!("column `{}` of `{table}` {problem}", slot.name)).with_hint(hint))
+        let error = Error::input(format!("column `{}` of `{table}` {problem}", slot.name));
+        Err(error.with_hint(self.hint_for(row.table, &slot.name, hint)))
+    }
+
+    /// A column that no record has filled yet is more likely misspelt than in need of the usual advice.
+    #[cold]
+    pub(super) fn hint_for(&self, table: TableId, name: &str, usual: &str) -> String {
+        let columns = self.family.tables()[table].columns.iter();
+        let mut names = Vec::from_iter(columns.map(|&id| &self.family.column(id).name));
+        names.retain(|own| !self.context.task.resource.reserves(own));
+        match meant(name, &names) {
+            _ if names.is_empty() || names.iter().any(|own| is_within(name, own)) => {
+                usual.to_owned()
+            }
+            Some(near) => format!("no record so far has `{name}`; did you mean `{near}`?"),
+            None => format!("the records so far have only {}; {usual}", some_of(&names)),
+        }
     }
 
     /// A record that marks a deletion is never stored, and often holds only its key.

@@ -113,7 +113,7 @@ impl Rows<'_> {
                 return Err(Error::input(format!(
                     "column `{name}` of `{table}` is {stored}, and cannot become {data_type}"
                 ))
-                .with_hint("a column keeps its type: drop the hint, or load into a new table"));
+                .with_hint(format!("a column keeps its type, even in a full refresh; remove its `data_type`, or go on in a new column with rename = {{ {name} = \"{name}_2\" }} and give that the type")));
             }
         }
         Ok(id)

@@ -31,7 +31,7 @@ pub struct Tally {
     pub left_out: LeftOut,
     pub rejects: RejectFile,
     pub peak: Peak,
-    /// How many values of typed batches went to each variant column.
+    /// How many values went to each variant column, as `table.column`.
     pub misfits: BTreeMap<String, u64>,
     pub skipped: RoaringTreemap,
     pub origins: BTreeSet<[String; 3]>,
@@ -111,18 +111,7 @@ impl<'t, 'a> Worker<'t, 'a> {
         match prepared {
             _ if batch.num_rows() == 0 => Ok(None),
             Ok((mut walker, batch)) => {
-                let stepped =
-                    self.step_records(chunk, Some((&batch, 0)), |rows| walker.batch(rows, &batch))?;
-                for (id, cells) in
-                    self.rows.cells.iter().enumerate().filter(|(_, cells)| cells.values() > 0)
-                {
-                    let name = &self.rows.family.column(id).name;
-                    if name.contains("__v_") && !walker.has(name) {
-                        *self.tally.misfits.entry(name.clone()).or_default() +=
-                            cells.values() as u64;
-                    }
-                }
-                Ok(stepped)
+                self.step_records(chunk, Some((&batch, 0)), |rows| walker.batch(rows, &batch))
             }
             Err(error) => {
                 self.fail_in_turn(error.in_input(chunk.input).at(&chunk.file.name)).map(Some)
@@ -235,6 +224,7 @@ impl<'t, 'a> Worker<'t, 'a> {
                 error.in_input(chunk.input).at(chunk.place(skipped + at, task.resource))
             })?;
             if has_changed {
+                self.notice_stranger(chunk, &base);
                 self.turns.publish(self.rows.family.clone(), oldest_retyped.is_some());
             }
             if self.turns.is_sound() {
@@ -247,6 +237,34 @@ impl<'t, 'a> Worker<'t, 'a> {
                 self.write()?;
             }
             return Ok(Some(parsed));
+        }
+    }
+
+    /// A file with other names for everything would leave all of the table's columns null.
+    fn notice_stranger(&self, chunk: &Chunk, before: &Family) {
+        let (Rows { family, cells, context, .. }, file) = (&self.rows, &chunk.file);
+        let resource = context.task.resource;
+        let Some(root) = before.find_table(&resource.table).filter(|_| file.is_landed()) else {
+            return;
+        };
+        let is_data = |&id: &usize| {
+            let name = &family.column(id).name;
+            !resource.reserves(name) && !resource.derives(name) && !name.contains("__v_")
+        };
+        let (old, new) =
+            family.tables()[root].columns.split_at(before.tables()[root].columns.len());
+        let is_shared = match chunk.records.names() {
+            Some(names) => names
+                .iter()
+                .any(|name| before.find_column(root, &resource.column_of(name)).is_some()),
+            None => old.iter().any(|id| is_data(id) && cells[*id].values() > 0),
+        };
+        if !is_shared && old.iter().any(is_data) && new.iter().any(is_data) {
+            let note = format!(
+                "{} shares no column with `{}`; if its names stand for the table's, map them with `rename` and run with --full-refresh",
+                file.name, resource.table
+            );
+            context.study.note(&format!("stranger {}", file.name), note);
         }
     }
 
@@ -285,6 +303,15 @@ impl<'t, 'a> Worker<'t, 'a> {
         if let Some(gate) = &mut self.rows.gate {
             self.tally.peak.absorb(std::mem::take(&mut gate.peak))?;
             self.tally.peak.recent.trim_if_due(self.rows.context.task);
+        }
+        for table in family.tables() {
+            for &id in &table.columns {
+                let (name, values) = (&family.column(id).name, self.rows.cells[id].values() as u64);
+                if values > 0 && name.contains("__v_") {
+                    *self.tally.misfits.entry(format!("{}.{name}", table.name)).or_default() +=
+                        values;
+                }
+            }
         }
         for (id, table) in family.real_tables() {
             let count = self.rows.count(id);

@@ -3,9 +3,11 @@
 use super::{Run, lost_race};
 use crate::destination::{Seals, StoredTable};
 use crate::error::{Error, Result};
-use crate::job::{Resource, WriteRules};
+use crate::job::{AfterLoad, Resource, WriteDisposition, WriteRules};
+use crate::normalize::{LeftOut, Normalized};
 use crate::package::{Package, Purpose, TableLoad};
 use crate::schema::{Column, ColumnType, is_within};
+use crate::words::count;
 
 impl Run<'_> {
     /// Going on without a table that the resource made would leave a gap in it.
@@ -56,6 +58,40 @@ impl Run<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A refresh could not bring back the rows of files that `after_load` has taken away. The ledger
+    /// cannot tell whether they are all back, since a name may have come many times.
+    pub(super) fn check_files_kept(&self, resource: &Resource) -> Result<()> {
+        let way_back = match &resource.intake.after_load {
+            _ if resource.write.replaces_all() => return Ok(()),
+            AfterLoad::Keep => return Ok(()),
+            AfterLoad::MoveTo(folder) => format!("move the files back from {folder}"),
+            AfterLoad::Delete => "have the files sent again".to_owned(),
+        };
+        let contents = self.destination.contents(&resource.table, None)?;
+        let rows @ 1.. = contents.map_or(Ok(0), |all| all.count_rows())? else { return Ok(()) };
+        Err(Error::input(format!(
+            "a full refresh would remove the {} of `{}`, and cannot read the files that `after_load` has taken away",
+            count(rows, "row"),
+            resource.table
+        ))
+        .with_hint(format!("{way_back}, and take `after_load` out of the job for this one run; the rows of any file that is still missing are then lost")))
+    }
+
+    /// A source that is being reloaded looks empty. Files have their own rule: one must match.
+    pub(super) fn check_not_emptied(&self, resource: &Resource, read: &Normalized) -> Result<()> {
+        let LeftOut { discarded_rows, skipped_by_cursor, filtered, .. } = read.left_out;
+        let has_records = read.tables.iter().any(|(_, rows)| *rows > 0)
+            || discarded_rows + skipped_by_cursor + filtered > 0;
+        let Resource { write, table, allow_empty, .. } = resource;
+        if has_records || *allow_empty || !write.is_snapshot() || self.job.source.has_files() {
+            return Ok(());
+        }
+        let closes = write.disposition == WriteDisposition::Scd2 && !write.starts_empty;
+        let harm = if closes { "close every version in" } else { "empty" };
+        Err(Error::input(format!("the source gave no record, so the run would {harm} `{table}`"))
+            .with_hint("if the source is being reloaded, run again later; if it is meant to be empty, set allow_empty = true"))
     }
 
     /// Tables commit one by one, so two jobs that merged into one family could leave orphans.

@@ -222,12 +222,19 @@ impl<'a> Run<'a> {
             asides.rejects.append(&mut normalized.rejects);
         }
         self.report.resources.push(report);
-        let Normalized { mut tables, mut write, cursor: moved, digests, habits, .. } = normalized?;
+        let normalized = normalized?;
+        let root = stored.iter().find(|table| table.schema.name == resource.table);
+        if let Some(root) = root {
+            self.check_not_emptied(resource, &normalized)?;
+            if resource.write.starts_empty {
+                asides.notes.extend(self.note_on_refresh(root, package)?);
+            }
+        }
+        asides.notes.extend(self.notes_on_names(resource, &normalized, root));
+        let Normalized { mut tables, mut write, cursor: moved, digests, habits, .. } = normalized;
         tables.retain(|_| resource.is_selected());
         // A child table that had no rows in the run that took its family over is marked now.
-        write.takes_over |= stored
-            .iter()
-            .any(|table| table.schema.name == resource.table && table.upkeep == Some(true));
+        write.takes_over |= root.is_some_and(|root| root.upkeep == Some(true));
         let tables = self.tables_to_write(tables, &stored, &write, &resource.table)?;
         if write.is_selective() && tables.len() > 1 && !self.options.dry_run {
             self.destination.seals().take_ownership(&resource.table, &self.job.name, None)?;
@@ -235,6 +242,7 @@ impl<'a> Run<'a> {
         }
         let (ledger, cursor) =
             (plan.ledger_changes(digests), moved.or(brief.cursor.filter(|_| is_from_table)));
+        asides.notes.extend(self.notes_on_resent(resource, plan.inputs(), &ledger.files)?);
         Ok(ResourceLoad {
             starts_over: write.starts_empty,
             write,

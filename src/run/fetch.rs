@@ -99,6 +99,7 @@ impl Run<'_> {
             (self.source.describe(resource, self.progress)?, resource.ledger_name());
         if self.refreshes(&resource) {
             self.check_not_shared(&resource)?;
+            self.check_files_kept(&resource)?;
             (resource.write.starts_empty, ledger) = (true, String::new());
         } else if !resource.write.replaces_all() {
             self.check_not_dropped(&resource.table)?;

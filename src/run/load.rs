@@ -40,6 +40,7 @@ impl Run<'_> {
         commit: Commit,
         started: DateTime<Utc>,
     ) {
+        self.report.notes.extend(super::doubts::note_on_duplicates(resource, commit.tally));
         self.upkeep_due.extend(commit.upkeep.map(|effort| (table.name.clone(), effort)));
         let (url, time) = (self.destination.url(&table.name), Interval::since(started));
         let report =

@@ -7,6 +7,7 @@ mod attempts;
 mod checks;
 mod decisions;
 mod dispose;
+mod doubts;
 mod extract;
 mod fetch;
 mod history;

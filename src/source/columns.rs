@@ -1,39 +1,63 @@
-//! Holds a resource's names against the columns that a table of the source has.
+//! Holds a resource's names against the columns that the source has.
 
 use crate::error::{Error, Result};
-use crate::job::Resource;
+use crate::job::{OnMissing, Resource};
+use crate::schema::is_within;
+use crate::words::{meant, suggestion};
 
-/// Gives a note for each name in `exclude` that excludes nothing, as the defaults for many tables may.
+const THESE: &str = "the source has:";
+
+/// For a source with a fixed schema. An `exclude` that serves many tables gets only a note for
+/// a name that is not near any of this table's.
 pub fn check_names(resource: &Resource, columns: &[&str]) -> Result<Vec<String>> {
     let (keys, naming) = (resource.keys(), resource.naming);
-    let leads_to = |column: &str, name: &str| crate::schema::is_within(name, column);
-    let is_absent = |name: &&String| {
+    let leads_to = |column: &str, name: &str| {
         let paths = [naming.normalize(name), naming.normalize(&name.replace('.', "__"))];
-        !columns
-            .iter()
-            .any(|column| paths.iter().any(|path| leads_to(&naming.normalize(column), path)))
+        paths.iter().any(|path| is_within(path, &naming.normalize(column)))
     };
+    let is_absent = |name: &&String| !columns.iter().any(|column| leads_to(column, name));
+    let cursor = resource.incremental.iter().map(|cursor| &cursor.cursor_path);
+    check_read(resource, resource.write.keys().chain(cursor), columns)?;
+    if let Some(name) = keys.include.0.iter().find(is_absent) {
+        return Err(unread(name, columns));
+    }
+    let mut kept = columns.to_vec();
+    kept.retain(|column| !keys.exclude.0.iter().any(|name| leads_to(column, name)));
+    let note = |name: &String| {
+        let problem = format!("`exclude` names `{name}`, which is not a column");
+        match keys.shares_exclude && meant(name, &kept).is_none() {
+            true => Ok(format!("{}: {problem}", resource.table)),
+            false => Err(Error::input(problem).with_hint(suggestion(name, THESE, &kept))),
+        }
+    };
+    keys.exclude.0.iter().filter(is_absent).map(note).collect()
+}
+
+/// For the keys of some records, of which a run would refuse each that lacks its key or cursor.
+pub fn check_sample(resource: &Resource, paths: &[&str]) -> Result<()> {
+    let cursor = resource
+        .incremental
+        .iter()
+        .filter(|keys| matches!(keys.on_cursor_value_missing, OnMissing::Raise));
+    check_read(resource, resource.write.keys().chain(cursor.map(|keys| &keys.cursor_path)), paths)
+}
+
+fn check_read<'a>(
+    resource: &Resource,
+    mut needed: impl Iterator<Item = &'a String>,
+    columns: &[&str],
+) -> Result<()> {
     let is_unread = |name: &&String| {
         !resource.derives(name)
             && !columns.iter().any(|column| {
-                resource.takes_column(column) && leads_to(&resource.column_of(column), name)
+                resource.takes_column(column) && is_within(name, &resource.column_of(column))
             })
     };
-    let needed =
-        resource.write.keys().chain(resource.incremental.iter().map(|cursor| &cursor.cursor_path));
-    if let Some(name) =
-        keys.include.0.iter().filter(is_absent).chain(needed.filter(is_unread)).next()
-    {
-        return Err(Error::input(format!(
-            "the job names `{name}`, which is not one of the columns that are read"
-        ))
-        .with_hint(format!("the source has: {}", columns.join(", "))));
-    }
-    Ok(keys
-        .exclude
-        .0
-        .iter()
-        .filter(is_absent)
-        .map(|name| format!("{}: `exclude` names `{name}`, which is not a column", resource.table))
-        .collect())
+    needed.find(is_unread).map_or(Ok(()), |name| Err(unread(name, columns)))
+}
+
+fn unread(name: &str, columns: &[&str]) -> Error {
+    let others = Vec::from_iter(columns.iter().filter(|column| **column != name));
+    Error::input(format!("the job names `{name}`, which is not one of the columns that are read"))
+        .with_hint(suggestion(name, THESE, &others))
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{Plan, PlanOptions};
-use crate::error::{At, Error, Result};
+use crate::error::{At, Result};
 use crate::format::{Body, Input, Stream};
 use crate::job::{Format, Resource};
 use crate::lineage::Dataset;
@@ -22,7 +22,6 @@ pub struct Spool {
     input: Input,
     /// The run stands for all that there is, so it is due even with no record.
     is_snapshot: bool,
-    may_be_empty: bool,
 }
 
 /// A plan with one input: the records of a [`Spool`], or Arrow batches.
@@ -55,9 +54,7 @@ impl Spool {
             body: Body::Records,
             ..Input::new(resource.table.clone(), path, Format::Jsonl, 0)
         };
-        let is_snapshot = resource.write.is_snapshot();
-        let may_be_empty = !is_snapshot || resource.allow_empty || options.stored.table.is_none();
-        Ok(Self { folder, file, input, is_snapshot, may_be_empty })
+        Ok(Self { folder, file, input, is_snapshot: resource.write.is_snapshot() })
     }
 
     /// Records are loaded in the order in which they are added.
@@ -75,17 +72,10 @@ impl Spool {
         &self.input.path
     }
 
-    /// Fails if the lack of records would empty a table, unless the resource has `allow_empty`.
+    /// The plan that loads its records.
     pub fn finish(mut self) -> Result<Fetched> {
         self.file.flush().at(self.folder.path().display())?;
         self.input.size = self.file.get_ref().metadata()?.len();
-        if self.input.size == 0 && !self.may_be_empty {
-            return Err(Error::input(format!(
-                "the source gave no record, so the run would empty `{}`",
-                self.input.name
-            ))
-            .with_hint("to let the table be emptied, set allow_empty = true"));
-        }
         let is_due = self.is_snapshot || self.input.size > 0;
         Ok(Fetched {
             input: Some(self.input),

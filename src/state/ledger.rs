@@ -42,6 +42,17 @@ impl Ledger<'_> {
         Ok(query.query_map(keys, read_record)?.collect::<Result<_, _>>()?)
     }
 
+    /// The name of a file that was loaded with this content.
+    pub fn find_content(&self, digest: &Digest) -> Result<Option<String>> {
+        // The plus keeps the planner from walking through all of the resource's files.
+        let mut query = self.db.prepare_cached(
+            "SELECT name FROM files
+             WHERE hash = ? AND length = ? AND +pipeline = ? AND resource = ? AND NOT is_passed_over",
+        )?;
+        let keys = params![digest.hash as i64, digest.length as i64, self.pipeline, self.resource];
+        Ok(query.query_row(keys, |row| row.get(0)).optional()?)
+    }
+
     pub fn has_entries(&self) -> Result<bool> {
         let query = "SELECT 1 FROM files WHERE pipeline = ? AND resource = ?";
         Ok(self.db.prepare(query)?.exists(params![self.pipeline, self.resource])?)

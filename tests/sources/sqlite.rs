@@ -68,6 +68,9 @@ fn wrong_names_and_files_get_a_clear_error() {
         ("table = 'ordres'", "did you mean `orders`"),
         ("table = 'orders'\ninclude = ['di']", "`di`, which is not one"),
         ("table = 'orders'\nincremental = { cursor_path = 'at' }", "names `at`"),
+        ("table = 'orders'\nexclude = 'secret'", "`exclude` names `secret`"),
+        ("table = 'orders'\n[resource_defaults]\nexclude = 'di'", "did you mean `id`"),
+        ("table = 'bak'", "its tables are orders"),
         ("query = 'SELECT * FROM absent'", "no such table"),
     ];
     for (keys, words) in cases {
@@ -225,13 +228,45 @@ fn a_cursor_never_splits_a_group_and_finds_late_rows_of_its_own_groups() {
 
 #[test]
 fn a_cursor_value_of_another_type_counts_as_missing_and_is_reported() {
-    let keys = "exclude = 'ssnn'\nincremental = { cursor_path = 'at', on_cursor_value_missing = 'include' }";
+    let keys = "incremental = { cursor_path = 'at', on_cursor_value_missing = 'include' }\n[resource_defaults]\nexclude = 'ssnn'";
     let (project, _db) = with_database(
         "",
         keys,
         "CREATE TABLE rows (id INT, at DATE); INSERT INTO rows VALUES (1, '0000-00-00'), (2, '2026-01-01')",
     );
-    project.run().succeeds().prints("`at__v_text` has 1 value").prints("`exclude` names `ssnn`");
+    project
+        .run()
+        .succeeds()
+        .prints("1 value did not fit the type of `at`")
+        .prints("`exclude` names `ssnn`");
     project.run().succeeds();
     assert_eq!(project.ids("rows"), [1, 2]);
+}
+
+#[test]
+fn an_emptied_source_table_empties_nothing_unless_that_is_allowed() {
+    for (mode, harm) in [("replace", "would empty"), ("scd2", "would close every version")] {
+        let keys = format!("write_disposition = '{mode}'");
+        let sql = "CREATE TABLE rows (id INT); INSERT INTO rows VALUES (1)";
+        let (project, db) = with_database("", &keys, sql);
+        project.run().succeeds();
+        db.execute_batch("DELETE FROM rows").unwrap();
+        project.run().fails(1, &[harm, "allow_empty"]);
+        project.freshet("run job --full-refresh").fails(1, &["would empty"]);
+        assert_eq!(project.table("rows").commits.len(), 1);
+        let job = std::fs::read_to_string(project.path("jobs/job.toml")).unwrap();
+        project.write("jobs/job.toml", job + "allow_empty = true");
+        project.run().succeeds();
+        assert_eq!(project.table("rows").commits.len(), 2);
+    }
+}
+
+#[test]
+fn a_receipt_tells_of_a_renamed_column_and_of_a_run_without_changes() {
+    let sql = "CREATE TABLE rows (id INT, name TEXT); INSERT INTO rows VALUES (1, 'Ann')";
+    let (project, db) = with_database("", "write_disposition = 'scd2'", sql);
+    project.run().succeeds();
+    project.run().succeeds().prints("with no changes");
+    db.execute_batch("ALTER TABLE rows RENAME name TO full_name").unwrap();
+    project.run().succeeds().prints("`name` is no longer in the source");
 }

@@ -39,6 +39,7 @@ CREATE TABLE files (
     PRIMARY KEY (pipeline, resource, name)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX files_by_time ON files (modified, size);
+CREATE INDEX files_by_content ON files (hash);
 CREATE INDEX files_by_identity ON files (inode, born);
 CREATE INDEX files_passed_over ON files (modified) WHERE is_passed_over;
 

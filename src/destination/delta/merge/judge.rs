@@ -87,6 +87,7 @@ impl Judge<'_> {
             replay.save(self)?;
         }
         self.mark_scope(&lost, &doomed)?;
+        let duplicates = lost.count();
         lost.include(&tombstones);
         if is_scd2 {
             let on_event = |(): &mut (), event: Event| match event {
@@ -115,6 +116,7 @@ impl Judge<'_> {
             updated,
             deleted: verdicts.removed.count() + verdicts.ended.count(),
             unchanged,
+            duplicates,
         };
         Ok(verdicts)
     }

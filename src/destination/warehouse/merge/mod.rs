@@ -142,6 +142,10 @@ impl<'a> Merge<'a> {
                 None => self.delete(&condition, &mut below)?,
             };
         }
+        if !rules.primary_key.is_empty() {
+            let count = |rows| session.number(&format!("SELECT COUNT(*) FROM {rows} AS _new"));
+            root.duplicates = count(&self.staged)? - count(winners)?;
+        }
         root.unchanged = session
             .number(&format!("SELECT COUNT(DISTINCT {ORDER}) FROM {pairs} WHERE _freshet_same"))?;
         let rows = format!(
