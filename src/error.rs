@@ -113,6 +113,14 @@ impl Error {
         self
     }
 
+    /// Gives the hint of the first sign that the cause holds, for a cause that another program has worded.
+    pub(crate) fn with_hint_by(self, hints: &[(&[&str], &str)]) -> Self {
+        match hints.iter().find(|(signs, _)| signs.iter().any(|sign| self.cause.contains(sign))) {
+            Some((_, hint)) => self.with_hint(hint),
+            None => self,
+        }
+    }
+
     pub(crate) fn with_summary(mut self, summary: impl Display) -> Self {
         self.0.summary.get_or_insert_with(|| summary.to_string());
         self

@@ -14,6 +14,8 @@ pub struct Progress {
     pub done_bytes: AtomicU64,
     /// The run is waiting for another run of its job to end.
     pub is_queued: AtomicBool,
+    /// The first passing fault after which the run has tried again.
+    pub(crate) trouble: OnceLock<String>,
     stop: OnceLock<Error>,
 }
 

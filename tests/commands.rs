@@ -85,8 +85,16 @@ fn a_wrong_job_file_gets_status_2_with_its_line_and_a_fix() {
         ),
         ("glob = '*'\nwrite_disposition = 'apend'", &["line 3", "did you mean `append`"]),
         ("glob = '${UNSET}'", &["line 2", "UNSET is not set"]),
+        ("glob = '${B}'\nformat = '${A}'", &["line 2", "export A, B"]),
+        ("paginator = 'offset'", &["inside `endpoint`"]),
+        ("table_name = 'sales'", &["has its resource's name"]),
+        ("table_format = 'delta'", &["leave it out"]),
+        ("zzz = 1", &["json-schema"]),
+        ("skip_rows = '1'", &["a whole number, without quotes"]),
+        ("skip_footer = '1'", &["\"totals\", or a whole number"]),
+        ("write_disposition = { disposition = 'merge', strategy = 'scd2' }", &["= \"scd2\""]),
         ("glob = '../*'", &["inside the source folder"]),
-        ("glob = '*'\n[trigger]\ncron = '61 * * * *'", &["line 4", "cron"]),
+        ("glob = '*'\n[trigger]\ncron = '61 * * * *'", &["line 4", "hour (0-23)"]),
         ("", &["missing key `glob`"]),
     ] {
         let project = Project::with_resource(keys);
@@ -96,6 +104,16 @@ fn a_wrong_job_file_gets_status_2_with_its_line_and_a_fix() {
     Project::with_resource("")
         .freshet("run other")
         .fails(2, &["the jobs in this project are: job"]);
+}
+
+#[test]
+fn status_shows_the_runs_of_a_job_whose_file_cannot_be_read() {
+    let project = Project::with_resource("glob = '${GLOB}'");
+    project.land("a.jsonl", records([1]));
+    project.freshet_with("run job", &[("GLOB", "*")]).succeeds();
+    project.freshet("status").succeeds().prints("Loaded 1 row").prints("GLOB is not set");
+    let checked = project.freshet_with("check", &[("GLOB", "*.jsnol")]);
+    checked.prints("no file matches *.jsnol; the folder holds a.jsonl");
 }
 
 #[test]

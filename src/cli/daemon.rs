@@ -30,14 +30,7 @@ pub fn serve(project: Project, address: Address, json: bool) -> Result<()> {
     })?;
     let served =
         daemon::serve(project, address.listen, telemetry.clone(), move |event| match event {
-            Event::Ran(report) => {
-                let _ = text::show(report, json, lines);
-                if let Some(error) =
-                    report.error.clone().filter(|_| !json && report.status == RunStatus::Failed)
-                {
-                    text::say(error.with_summary(format!("job `{}` failed", report.job)));
-                }
-            }
+            Event::Ran(report) => _ = text::show(report, json, lines),
             Event::News(news) if json => {
                 text::say(json!({"time": now(), "level": "info", "message": news}))
             }
@@ -55,7 +48,12 @@ pub fn log_error(error: &Error) {
 }
 
 fn lines(report: &Report) -> String {
-    let lines = report.remarks().chain([report.summary()]);
+    let error = report.error.as_ref().filter(|_| report.status == RunStatus::Failed);
+    let outcome = error.and_then(|error| error.outcome.as_ref());
+    let outcome = outcome.map_or_default(|outcome| format!(". {}", outcome.replace("\n ", "")));
+    let hint = error.and_then(|error| error.hint.as_ref());
+    let hint = hint.map_or_default(|hint| format!(" (hint: {hint})"));
+    let lines = report.remarks().chain([report.summary() + &outcome + &hint]);
     let lines = lines.map(|line| format!("{} {} ({}): {line}", now(), report.job, report.trigger));
     lines.collect::<Vec<_>>().join("\n")
 }

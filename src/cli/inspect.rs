@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::text;
 use crate::destination;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::job::Project;
 use crate::run::{ColumnReport, Report, named_for, stored_family};
 use crate::state::{PackageRow, State, Status};
@@ -17,7 +17,7 @@ pub fn names(project: &Project, job: Option<String>) -> Result<Vec<String>> {
     job.map_or_else(|| project.job_names(), |job| Ok(vec![job]))
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct JobStatus {
     job: String,
     trigger: String,
@@ -28,6 +28,8 @@ struct JobStatus {
     failed: Vec<(String, i64)>,
     /// The newest first.
     runs: Vec<Report>,
+    /// Why the job file cannot be read here. A daemon may be running the job all the same.
+    problem: Option<Error>,
 }
 
 pub fn status(project: &Project, job: Option<String>, json: bool) -> Result<()> {
@@ -36,27 +38,29 @@ pub fn status(project: &Project, job: Option<String>, json: bool) -> Result<()> 
     let records = state.as_ref().map(State::jobs).transpose()?.unwrap_or_default();
     let mut statuses = Vec::new();
     for name in names(project, job)? {
-        let job = project.job(&name)?;
-        let (mut last_package, mut failed, mut runs) = (None, Vec::new(), Vec::new());
-        if let Some(state) = &state {
-            let pipeline = state.pipeline(&job.name, &job.destination.dataset_url())?;
-            (last_package, failed) = (pipeline.last_sealed()?, pipeline.failures()?);
-            runs = state.recent_runs(&job.name, run_count)?;
+        let name = project.job_name(&name)?;
+        let mut status = JobStatus {
+            job: name.to_owned(),
+            is_paused: records.get(name).is_some_and(|record| record.is_paused),
+            runs: state
+                .as_ref()
+                .map_or(Ok(Vec::new()), |state| state.recent_runs(name, run_count))?,
+            ..JobStatus::default()
+        };
+        match project.job(name) {
+            Ok(job) => {
+                status.trigger = job.trigger.to_string();
+                status.next_tick =
+                    job.trigger.schedule().and_then(|schedule| schedule.next(Utc::now()));
+                if let Some(state) = &state {
+                    let pipeline = state.pipeline(name, &job.destination.dataset_url())?;
+                    (status.last_package, status.failed) =
+                        (pipeline.last_sealed()?, pipeline.failures()?);
+                }
+            }
+            Err(problem) => status.problem = Some(problem),
         }
-        let (trigger, next_tick) = (
-            job.trigger.to_string(),
-            job.trigger.schedule().and_then(|schedule| schedule.next(Utc::now())),
-        );
-        let is_paused = records.get(&job.name).is_some_and(|record| record.is_paused);
-        statuses.push(JobStatus {
-            job: job.name,
-            trigger,
-            is_paused,
-            next_tick,
-            last_package,
-            failed,
-            runs,
-        });
+        statuses.push(status);
     }
     text::show(&statuses, json, |statuses| describe_statuses(statuses))
 }
@@ -64,7 +68,9 @@ pub fn status(project: &Project, job: Option<String>, json: bool) -> Result<()> 
 fn describe_statuses(statuses: &[JobStatus]) -> String {
     let (mut rows, mut footer) =
         (text::heading(&["job", "trigger", "started", "result"]), String::new());
-    for JobStatus { job, trigger, is_paused, next_tick, last_package, failed, runs } in statuses {
+    for JobStatus { job, trigger, is_paused, next_tick, last_package, failed, runs, problem } in
+        statuses
+    {
         rows.extend(runs.iter().map(|run| {
             vec![job.clone(), run.trigger.to_string(), time(run.time.started_at), run.summary()]
         }));
@@ -97,6 +103,11 @@ fn describe_statuses(statuses: &[JobStatus]) -> String {
         footer.extend(failed.iter().map(|(table, number)| format!("\n{job}: `{table}` of package {number} has failed; `freshet packages retry {job} {number}` loads it")));
         let warnings = runs.first().into_iter().flat_map(|run| &run.warnings);
         footer.extend(warnings.map(|warning| format!("\n{job}: warning: {warning}")));
+        footer.extend(
+            problem
+                .iter()
+                .map(|problem| format!("\n{job}: its file cannot be read here: {}", problem.cause)),
+        );
         footer.extend(hint.map(|hint| format!("\n{job}: hint: {hint}")));
     }
     format!("{}{}{footer}", text::table(&rows, &[]), if footer.is_empty() { "" } else { "\n" })

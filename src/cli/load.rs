@@ -27,6 +27,7 @@ pub struct Arguments {
     /// [default: the name of the file or folder]
     #[arg(long)]
     table: Option<String>,
+    /// How these rows meet the stored ones
     #[arg(long, value_enum, default_value_t)]
     write_disposition: WriteDisposition,
     /// The columns by which `merge` matches rows
@@ -35,6 +36,7 @@ pub struct Arguments {
     /// The columns by which `merge` swaps rows, or `scd2` closes them
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     merge_key: Vec<String>,
+    /// The partition columns of a new table
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     partition_by: Vec<String>,
     /// [default: by each file's extension]
@@ -97,7 +99,7 @@ pub struct Arguments {
     /// What to do with a malformed file
     #[arg(long, value_enum, default_value_t)]
     on_bad_file: OnBadFile,
-    /// Forget what was loaded, and swap the table's rows for those of these files
+    /// Forget what was loaded, and swap all the table's rows, even scd2 history, for those of these files
     #[arg(long)]
     full_refresh: bool,
     /// Show the tables and schema changes, and commit nothing

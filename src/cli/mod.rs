@@ -23,18 +23,20 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::error::{Kind, Result, guarded};
 use crate::job::Project;
 
+const GLOBAL: &str = "Options of every command";
+
 /// Keeps Delta Lake tables fresh.
 #[derive(Parser)]
 #[command(name = "freshet", version)]
 struct Arguments {
     /// The project folder; relative paths start there
-    #[arg(short = 'C', global = true, value_name = "DIR", default_value = ".")]
+    #[arg(short = 'C', global = true, help_heading = GLOBAL, value_name = "DIR", default_value = ".")]
     project: PathBuf,
     /// Where the database and staged packages are kept [default: state]
-    #[arg(long, global = true, value_name = "DIR")]
+    #[arg(long, global = true, help_heading = GLOBAL, value_name = "DIR")]
     state: Option<PathBuf>,
     /// Print the result as JSON
-    #[arg(long, global = true)]
+    #[arg(long, global = true, help_heading = GLOBAL)]
     json: bool,
     #[command(subcommand)]
     command: Command,
@@ -45,6 +47,9 @@ enum Command {
     /// Run a job once
     Run(run::Arguments),
     /// Load files without a job file
+    #[command(
+        after_help = "Example:\n  freshet load orders/*.csv --to lake --table orders --write-disposition merge --primary-key id"
+    )]
     Load(Box<load::Arguments>),
     /// Run SQL over the project's tables
     #[cfg(feature = "sql")]

@@ -55,7 +55,7 @@ pub enum Packages {
 pub enum State {
     /// Show a job's cursors and the files that it has read
     Show { job: String },
-    /// Make a resource read files again
+    /// Move a cursor back or forget loaded files, so that the next run reads them again
     Rewind {
         job: String,
         resource: String,
@@ -122,8 +122,9 @@ pub fn packages(project: &Project, command: Packages, json: bool) -> Result<()> 
 pub fn state(project: &Project, command: State, json: bool) -> Result<()> {
     match command {
         State::Show { job } => {
+            let has_files = project.job(&job)?.source.has_files();
             text::show(&look(project, &job, |run| run.show_state())?, json, |states| {
-                describe_states(states)
+                describe_states(states, has_files)
             })
         }
         State::Rewind { job, resource, to, files, allow_duplicates, mode } => {
@@ -205,7 +206,7 @@ fn describe_package(package: &PackageReport) -> String {
     parts.join("\n\n")
 }
 
-fn describe_states(states: &[ResourceState]) -> String {
+fn describe_states(states: &[ResourceState], has_files: bool) -> String {
     let mut rows = heading(&["resource", "files read", "cursor"]);
     rows.extend(states.iter().map(|state| {
         let cursor = state.cursor_column.as_ref().zip(state.cursor.as_ref());
@@ -222,5 +223,8 @@ fn describe_states(states: &[ResourceState]) -> String {
                 .unwrap_or_default(),
         ]
     }));
-    table(&rows, &[1])
+    if !has_files {
+        rows.iter_mut().for_each(|row| _ = row.remove(1));
+    }
+    table(&rows, if has_files { &[1] } else { &[] })
 }

@@ -84,12 +84,17 @@ fn parent_from_env() -> Result<Option<Parent>> {
 
 /// The bar hides itself unless standard error is a terminal.
 fn draw(progress: &Progress, job: &str, ended: mpsc::Receiver<()>) {
-    let (mut bar, mut has_said_queued) = (None, false);
+    let (mut bar, mut has_said_queued, mut has_said_trouble) = (None, false, false);
     while ended.recv_timeout(REDRAW) == Err(RecvTimeoutError::Timeout) {
         if progress.is_queued.load(Ordering::Relaxed)
             && !std::mem::replace(&mut has_said_queued, true)
         {
             text::say(format!("waiting for another run of `{job}` to end"));
+        }
+        if let Some(trouble) = progress.trouble.get()
+            && !std::mem::replace(&mut has_said_trouble, true)
+        {
+            text::say(format!("trying again after: {trouble}"));
         }
         let [total, done] = [&progress.total_bytes, &progress.done_bytes]
             .map(|bytes| bytes.load(Ordering::Relaxed));

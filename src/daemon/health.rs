@@ -34,9 +34,10 @@ impl Supervisor {
             (entry.failures.saturating_add(1), entry.retries.saturating_add(1));
         let failures = entry.failures;
         match pause {
-            Some(pause) if failures == 1 => {
-                self.say(&format!("{}: trying again in {pause:.0?}, then less often", report.job))
-            }
+            Some(pause) if failures == 1 => self.say(&format!(
+                "{}: trying again in {pause:.0?} or at its next trigger, then less often",
+                report.job
+            )),
             None if retries > 0 => {
                 self.say(&format!("{}: given up until its next trigger", report.job))
             }

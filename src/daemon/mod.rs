@@ -76,6 +76,11 @@ pub fn serve(
         || format!("no API, because {} is taken", api::DEFAULT_ADDRESS),
         |address| format!("listening on http://{address}"),
     );
+    for (name, entry) in &supervisor.entries {
+        let tick = entry.schedule.as_ref().and_then(|schedule| schedule.next(chrono::Utc::now()));
+        let tick = tick.map_or_default(|tick| format!(", next at {}", crate::words::time(tick)));
+        supervisor.say(&format!("{name}: {}{tick}", entry.job.trigger));
+    }
     supervisor.say(&format!("ready with {} job(s), {address}", supervisor.entries.len()));
     supervisor.serve(&messages);
     Ok(())

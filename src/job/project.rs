@@ -100,8 +100,7 @@ impl Project {
 
     /// Reads and validates a job. `name` may also be the job's file, as a shell completes it.
     pub fn job(&self, name: &str) -> Result<Job> {
-        let name = name.trim_prefix("jobs/").trim_suffix(".toml");
-        self.require_job(name)?;
+        let name = self.job_name(name)?;
         let file = format!("jobs/{name}.toml");
         self.validate(name, toml_file::read(&self.root, &file, prepare_job)?).at(file)
     }
@@ -109,6 +108,12 @@ impl Project {
     /// A job that has no file, from the TOML that one would hold.
     pub fn parse_job(&self, name: &str, text: &str) -> Result<Job> {
         self.validate(name, toml_file::parse(&self.root, name, text, prepare_job)?).at(name)
+    }
+
+    /// Of a job that has a file, from its name or that file's.
+    pub(crate) fn job_name<'a>(&self, given: &'a str) -> Result<&'a str> {
+        let name = given.trim_prefix("jobs/").trim_suffix(".toml");
+        self.require_job(name).map(|()| name)
     }
 
     pub(crate) fn require_job(&self, name: &str) -> Result<()> {

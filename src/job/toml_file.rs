@@ -1,5 +1,6 @@
 //! Reads TOML with `${...}` substitutions. Errors show the line as written, never a secret.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::path::Path;
@@ -11,6 +12,37 @@ use toml::de::{DeTable, DeValue};
 
 use super::Secrets;
 use crate::error::{At, Error, Result};
+
+/// By words in a message.
+const HINTS: &[(&[&str], &str)] = &[
+    (
+        &["not a cron schedule"],
+        "its fields are minute (0-59), hour (0-23), day (1-31), month (1-12) and weekday (0-7), with seconds before them if there are six",
+    ),
+    (
+        &["expected a table with a `type`"],
+        "a connection string goes in `url`; `credentials` are for a cloud identity, as in { type = \"azure_cli\" }",
+    ),
+    (&["takes no such table"], "give one word, as in write_disposition = \"scd2\""),
+];
+/// Keys of dlt's that a resource does not take.
+const MISPLACED: &[(&[&str], &str)] = &[
+    (
+        &["paginator", "path", "method", "params", "json", "headers", "response_actions"],
+        "it goes inside `endpoint`",
+    ),
+    (&["cursor_path", "initial_value", "start_param"], "it goes inside `incremental`"),
+    (
+        &["table_name"],
+        "a table has its resource's name; to fill one table with different settings, use several jobs whose resources have the same name",
+    ),
+    (
+        &["table_format"],
+        "leave it out: tables are Delta tables, unless the destination has another `type`",
+    ),
+];
+/// More keys than this are no help in one line.
+const MAX_KEYS_LISTED: usize = 25;
 
 /// Reads `root/name`. `prepare` may edit the document before it is deserialised.
 pub fn read<T: DeserializeOwned>(
@@ -36,13 +68,20 @@ pub fn parse<T: DeserializeOwned>(
     text: &str,
     prepare: fn(&mut DeTable),
 ) -> Result<(T, Secrets)> {
-    let mut file =
-        TomlFile { root, name, text, substituted: Vec::new(), secrets: Secrets::default() };
+    let mut file = TomlFile {
+        root,
+        name,
+        text,
+        substituted: Vec::new(),
+        unset: BTreeMap::new(),
+        secrets: Secrets::default(),
+    };
     let mut document = DeTable::parse(text).map_err(|error| file.explain(&error))?;
     document
         .get_mut()
         .iter_mut()
         .try_for_each(|(key, value)| file.substitute(key.get_ref(), value))?;
+    file.check_variables()?;
     prepare(document.get_mut());
     let keys = T::deserialize(toml::de::Deserializer::from(document));
     Ok((keys.map_err(|error| file.explain(&error))?, file.secrets))
@@ -54,6 +93,8 @@ struct TomlFile<'a> {
     text: &'a str,
     /// Each substituted string, and how it was written.
     substituted: Vec<(String, String)>,
+    /// The variables that are not set, each with its first place.
+    unset: BTreeMap<String, usize>,
     secrets: Secrets,
 }
 
@@ -68,7 +109,8 @@ impl TomlFile<'_> {
                 array.iter_mut().try_for_each(|value| self.substitute(key, value))
             }
             DeValue::String(text) if text.contains("${") => {
-                let expanded = self.expand(text).map_err(|cause| self.error(offset, &cause))?;
+                let expanded =
+                    self.expand(text, offset).map_err(|cause| self.error(offset, &cause))?;
                 self.substituted.push((expanded.clone(), text.to_string()));
                 self.secrets.add_if_named(key, &expanded);
                 *text = expanded.into();
@@ -82,7 +124,7 @@ impl TomlFile<'_> {
         }
     }
 
-    fn expand(&mut self, mut text: &str) -> Result<String, String> {
+    fn expand(&mut self, mut text: &str, offset: usize) -> Result<String, String> {
         let mut expanded = String::new();
         while let Some((before, after)) = text.split_once("${") {
             if let Some(before) = before.strip_suffix('$') {
@@ -96,14 +138,27 @@ impl TomlFile<'_> {
                 Some(path) => std::fs::read_to_string(self.root.join(path))
                     .map(|value| value.trim_end_matches(['\r', '\n']).to_owned())
                     .map_err(|error| format!("cannot read {path}: {error}"))?,
-                None => std::env::var(name)
-                    .map_err(|_| format!("the environment variable {name} is not set"))?,
+                None => std::env::var(name).unwrap_or_else(|_| {
+                    let first = self.unset.entry(name.to_owned()).or_insert(offset);
+                    *first = offset.min(*first);
+                    String::new()
+                }),
             };
             self.secrets.add(&value, &format!("${{{name}}}"));
             expanded.extend([before, &value]);
             text = rest;
         }
         Ok(expanded + text)
+    }
+
+    fn check_variables(&self) -> Result<()> {
+        let Some((name, &offset)) = self.unset.iter().min_by_key(|(_, offset)| **offset) else {
+            return Ok(());
+        };
+        let all = crate::words::some_of(self.unset.keys());
+        Err(self
+            .error(offset, &format!("the environment variable {name} is not set"))
+            .with_hint(format!("export {all}, or read a secret from a file with ${{file:PATH}}")))
     }
 
     fn explain(&self, error: &toml::de::Error) -> Error {
@@ -125,13 +180,19 @@ impl TomlFile<'_> {
         let words: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
         let (Some(unknown), [word, known @ ..]) = (message.strip_prefix("unknown "), &words[..])
         else {
-            return self.error(offset, &message.replace("missing field", "missing key"));
+            return self.error(offset, &in_plain_words(&message)).with_hint_by(HINTS);
         };
         let what = if unknown.starts_with("field") { "key" } else { "value" };
         let likeness =
             |known: &&&str| (strsim::jaro_winkler(&word.to_lowercase(), known) * 1e3) as u32;
+        let misplaced =
+            MISPLACED.iter().find(|(keys, _)| keys.contains(word) && known.contains(&"glob"));
         let hint = match known.iter().max_by_key(likeness) {
+            _ if let Some((_, hint)) = misplaced => (*hint).to_owned(),
             Some(nearest) if likeness(&nearest) > 800 => format!("did you mean `{nearest}`?"),
+            _ if known.len() > MAX_KEYS_LISTED => {
+                "docs/jobs.md has the keys, and `freshet json-schema` prints them".to_owned()
+            }
             _ => format!("the {what}s known here are `{}`", known.join("`, `")),
         };
         self.error(offset, &format!("unknown {what} `{word}`")).with_hint(hint)
@@ -159,6 +220,27 @@ impl TomlFile<'_> {
         let number = index + 1;
         Error::usage(format!("{}, line {number}: {message}\n  {number} | {line}", self.name))
     }
+}
+
+/// The parser's messages name Rust's types.
+fn in_plain_words(message: &str) -> String {
+    let plain = match message.rsplit_once("expected ") {
+        _ if message.starts_with("wanted exactly 1 element") => {
+            "this key takes no such table".to_owned()
+        }
+        Some((start, wanted)) => match wanted.trim_prefix("a nonzero ") {
+            "usize" | "u8" | "u16" | "u32" | "u64" | "i64" => {
+                let least = if wanted.contains("nonzero") { " above 0" } else { "" };
+                format!("{start}expected a whole number{least}, without quotes")
+            }
+            "internally tagged enum Credentials" => {
+                format!("{start}expected a table with a `type`")
+            }
+            _ => message.to_owned(),
+        },
+        None => message.to_owned(),
+    };
+    plain.replace("missing field", "missing key")
 }
 
 /// Dates and times become text.

@@ -114,7 +114,8 @@ fn cron<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<Cron>>,
         .parse(&String::deserialize(deserializer)?.replace("@midnight", "@daily"))
         .map_err(|error| {
             de::Error::custom(format!(
-                "not a cron schedule of 5 fields, or 6 with seconds first: {error}"
+                "not a cron schedule: {}",
+                error.to_string().trim_prefix("Component error: ")
             ))
         })?;
     match cron.find_next_occurrence(&Utc::now(), false) {

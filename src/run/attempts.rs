@@ -68,6 +68,9 @@ impl Run<'_> {
             match (work(self), pauses.next()) {
                 (Err(error), Some(pause)) if Retry::of(&error) == Retry::Transient => {
                     self.report.retries += 1;
+                    if error.kind == Kind::Unavailable {
+                        let _ = self.progress.trouble.set(self.job.secrets.hide(&error.cause));
+                    }
                     let started = Utc::now();
                     std::thread::sleep(pause);
                     self.report.add_step(Stage::Retry, None, started, Some(&error));

@@ -162,6 +162,10 @@ pub async fn refusal(response: Response) -> Error {
         if is_passing { Kind::Unavailable } else { Kind::System },
         cause.trim_end_matches([':', ' ']),
     )
+    .with_hint_by(&[(
+        &["AADSTS7000215", "AADSTS7000222"],
+        "`client_secret` takes the secret's Value, not its ID; if it has expired, make a new one in Entra ID",
+    )])
 }
 
 /// The body of a reply that must be a success.

@@ -371,3 +371,13 @@ fn a_misspelt_path_to_the_next_page_stops_the_run() {
     let only = Api::json(|_| json!({"items": rows(ALL), "total": 10, "nextSyncToken": "x"}));
     loads_all("paginator = { type = 'cursor', cursor_path = 'nextPageToken' }", &only);
 }
+
+#[test]
+fn check_holds_the_key_and_the_cursor_against_the_first_page() {
+    let api =
+        Api::json(|_| json!({"data": [{"id": 1, "meta": {"updatedAt": 2}}], "next": "?page=2"}));
+    let check = |keys| api.project("", keys).freshet("check");
+    check("incremental.cursor_path = 'meta.updatedAt'").succeeds().prints("a way to the next");
+    check("incremental.cursor_path = 'meta.updatedAtt'").fails(1, &["did you mean"]);
+    check("write_disposition = 'merge'\nprimary_key = 'ticket_id'").fails(1, &["has: id, meta"]);
+}

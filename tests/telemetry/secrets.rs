@@ -68,7 +68,7 @@ fn no_secret_reaches_output_spans_events_pages_or_the_state() {
     let (daemon, bearer) =
         (Daemon::with(&project, &variables), format!("Authorization: Bearer {SECRET}\r\n"));
     jobs.iter().for_each(|job| drop(daemon.request(&format!("POST /api/jobs/{job}/run"), &bearer)));
-    daemon.await_log("job `job13` failed");
+    daemon.await_log("job13 (api): Failed");
     for page in ["api/jobs", "api/runs?limit=100", "api/lineage", "api/tables", "metrics"] {
         let (status, body) = daemon.text(&format!("GET /{page}"), &bearer);
         assert_eq!(status, 200);

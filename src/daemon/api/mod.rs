@@ -91,8 +91,11 @@ pub fn check_health(address: Option<SocketAddr>) -> Result<()> {
     }
     let request =
         http::request(reqwest::Method::GET, &format!("http://{address}/healthz").parse()?)?;
-    runtime()?
-        .block_on(async { http::text(request.send().await.map_err(http::broken)?).await.map(drop) })
+    let silent = |error| {
+        http::broken(error)
+            .with_hint("is `freshet daemon` running? If it listens elsewhere, give --listen")
+    };
+    runtime()?.block_on(async { http::text(request.send().await.map_err(silent)?).await.map(drop) })
 }
 
 fn ok(body: impl Serialize) -> Reply {

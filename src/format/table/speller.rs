@@ -187,7 +187,7 @@ impl Speller {
             }
         }
         // An order that is kept would also be used for the cells that the job's formats read.
-        self.order = Some(order).filter(|_| study.resource.reading.date_formats.is_empty());
+        self.order = study.resource.reading.date_formats.is_empty().then_some(order);
         Ok(order)
     }
 

@@ -140,6 +140,12 @@ impl TableReport {
         }
     }
 
+    pub(super) fn is_unchanged(&self) -> bool {
+        matches!(self.changes, Some(Tally { inserted: 0, updated: 0, deleted: 0, .. }))
+            && !self.overwritten
+            && self.added_columns.is_empty()
+    }
+
     pub(crate) fn foreseen(
         table: &TableLoad,
         rows: u64,

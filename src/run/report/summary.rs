@@ -2,7 +2,7 @@
 
 use indicatif::DecimalBytes;
 
-use super::{Cause, Report, RunStatus, UndoReport};
+use super::{Cause, Report, RunStatus, TableReport, UndoReport};
 use crate::destination::Upkept;
 use crate::format::Detected;
 use crate::job::Ticks;
@@ -17,6 +17,7 @@ impl Report {
         };
         let bytes = DecimalBytes(self.resources.iter().map(|resource| resource.bytes).sum());
         let (rows, tables) = (count(self.rows(), "row"), count(self.tables.len() as u64, "table"));
+        let is_idle = !self.tables.is_empty() && self.tables.iter().all(TableReport::is_unchanged);
         match (self.status, &self.error) {
             (RunStatus::Stopped, Some(error)) => format!("Stopped: {}", error.cause),
             (RunStatus::Missed, _) => self
@@ -41,8 +42,9 @@ impl Report {
                 )
             }
             _ => format!(
-                "Loaded {rows} into {tables} from {files} ({bytes}) in {:.2}s",
-                self.time.seconds()
+                "Loaded {rows} into {tables} from {files} ({bytes}) in {:.2}s{}",
+                self.time.seconds(),
+                if is_idle { ", with no changes" } else { "" }
             ),
         }
     }

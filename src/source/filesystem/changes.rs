@@ -117,7 +117,9 @@ impl Judge<'_> {
         match self.resource.on_changed_file {
             OnChangedFile::Load => Ok(Change::New),
             OnChangedFile::Refuse => Err(Error::input(format!("{} {problem}", input.name)).with_hint(
-                "set on_changed_file = \"skip\" to keep the rows as they were loaded, or \"load\" to append the whole file again",
+                "to get its new rows in place of the old, run with --full-refresh, which reads all files again; \
+                to have that for every file that is sent again, also set write_disposition = \"merge\", file_column = \"file\" and merge_key = \"file\". \
+                on_changed_file = \"skip\" keeps only the old rows, and \"load\" keeps both",
             )),
             OnChangedFile::Skip => input.digest(self.resource).map(Change::Skipped),
         }

@@ -26,6 +26,7 @@ use crate::job::{Resource, SourceConfig};
 use crate::ledger::Stamp;
 use crate::lineage::Dataset;
 use crate::storage::Location;
+use crate::words::some_of;
 use gate::Gate;
 use listing::{Listed, Pattern};
 pub(super) use plan::FilePlan;
@@ -76,7 +77,18 @@ impl Source for Filesystem {
         files.iter().try_for_each(|file| input_of(file, resource).map(drop))?;
         // Listing takes another permission than reading.
         remote.zip(files.first()).map(|(remote, file)| remote.look_up(&file.name)).transpose()?;
-        Ok(format!("{} file(s) match {}", files.len(), resource.glob))
+        if !files.is_empty() {
+            let (matches, glob) = (files.len(), &resource.glob);
+            return Ok(format!(
+                "{matches} file(s) match {glob}; `freshet run --dry-run` would read them"
+            ));
+        }
+        let entries = std::fs::read_dir(self.root()).into_iter().flatten().flatten();
+        let names =
+            entries.filter(|_| matches!(self.config, SourceConfig::Folder(Location::Local(_))));
+        let names = BTreeSet::from_iter(names.flat_map(|entry| entry.file_name().into_string()));
+        let others = (!names.is_empty()).then(|| format!("; the folder holds {}", some_of(names)));
+        Ok(format!("no file matches {}{}", resource.glob, others.unwrap_or_default()))
     }
 
     fn plan(&self, resource: &Resource, options: &PlanOptions) -> Result<Box<dyn Plan>> {

@@ -257,10 +257,29 @@ impl Client {
             self.fit_to_show(Error::system(cause.trim_end_matches([':', ' '])), reply, auth);
         match reply.status.as_u16() {
             401 | 403 if !request.is_home() => error.with_hint(format!("a link or redirect led to {request}, which gets no credentials; if that is the API, make it the `base_url`")),
-            401 | 403 => error.with_hint("check `auth`"),
+            401 | 403 => error.with_hint(hint_for_refused(auth)),
             status @ 400..=499 => error.with_hint(format!("check the endpoint; to pass over such replies, set response_actions = [{{ status_code = {status}, action = \"ignore\" }}]")),
             300..=399 => error.with_hint(format!("at most {MAX_REDIRECTS} redirects are followed")),
             _ => error,
+        }
+    }
+}
+
+fn hint_for_refused(auth: Option<&Auth>) -> &'static str {
+    match auth {
+        None => "the API may need an `auth`, or other `headers`",
+        Some(Auth::Bearer { token: secret } | Auth::ApiKey { api_key: secret, .. })
+            if secret.0.is_empty() =>
+        {
+            "the secret in `auth` is empty; check the variable or the file that it comes from"
+        }
+        Some(Auth::Bearer { token: secret } | Auth::ApiKey { api_key: secret, .. })
+            if secret.0.starts_with('$') =>
+        {
+            "the secret in `auth` starts with `$`; a variable needs braces, as in ${NAME}"
+        }
+        Some(_) => {
+            "check `auth`: its secret may have expired, or lack rights; a daemon reads ${file:PATH} again after a failure, but needs a restart for a new ${NAME}"
         }
     }
 }

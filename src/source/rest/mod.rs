@@ -10,7 +10,7 @@ mod pager;
 mod request;
 
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::Path;
@@ -21,6 +21,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::columns::check_sample;
 use super::{Cut, Fetched, ParentRecords, Piece, Plan, PlanOptions, Source, Spool, Stored};
 use crate::error::{At, Error, Result};
 use crate::job::rest::{Endpoint, JsonPath, Placeholder, RestConfig};
@@ -39,6 +40,8 @@ use request::Request;
 const CHAIN_BYTES: usize = 1 << 20;
 /// The replies that are fetched ahead may take about this much memory.
 const AHEAD_BYTES: usize = 64 << 20;
+/// How many keys deep `check` looks for a key or a cursor.
+const SAMPLE_DEPTH: usize = 100;
 
 pub struct Api(Arc<Client>);
 
@@ -60,6 +63,8 @@ struct Outcome {
     ignored: u64,
     unasked: u64,
     note: Option<String>,
+    /// Of a chain that ends at `max_pages`: the paths in its last records, and whether more follow.
+    sample: (BTreeSet<String>, bool),
 }
 
 type Pending = AbortOnDropHandle<Result<Option<Reply>>>;
@@ -113,7 +118,13 @@ impl Source for Api {
         let fetch =
             Fetch { client: &self.0, endpoint, bounds, progress, is_snapshot: false, max_pages: 1 };
         let outcome = self.finish(progress, fetch.chain(None, 1, &mut std::io::sink()))?;
-        Ok(format!("{} on the first page", count(outcome.records, "record")))
+        let (paths, has_more) = outcome.sample;
+        if !paths.is_empty() {
+            check_sample(resource, &Vec::from_iter(paths.iter().map(String::as_str)))
+                .at(&resource.table)?;
+        }
+        let way = if has_more { "a way to the next" } else { "no way to another" };
+        Ok(format!("{} on the first page, and {way}", count(outcome.records, "record")))
     }
 
     fn cut(
@@ -264,6 +275,9 @@ impl Fetch<'_> {
                 .at(&place)?;
             outcome.records += records.len() as u64;
             if pager.pages >= self.max_pages {
+                let leaves = records.iter().flat_map(|record| record.leaves(SAMPLE_DEPTH));
+                outcome.sample =
+                    (leaves.map(|(path, _)| path.join("__")).collect(), !pager.ahead.is_empty());
                 break;
             }
             self.ask_ahead(&first, &pager, &mut pending);

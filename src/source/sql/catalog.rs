@@ -68,6 +68,23 @@ impl Catalog<'_> {
         Ok(tables)
     }
 
+    /// Those that have a table of this name.
+    pub fn schemas_with(&mut self, table: &str) -> Result<Vec<String>> {
+        let sql = match self.0 {
+            Postgres => {
+                "SELECT table_schema::text FROM information_schema.tables WHERE table_name::text = $1 ORDER BY 1"
+            }
+            MySql => {
+                "SELECT table_schema FROM information_schema.tables WHERE table_name = ? ORDER BY 1"
+            }
+            SqlServer => {
+                "SELECT TABLE_SCHEMA FROM INFORMATION_SCHEMA.TABLES WHERE TABLE_NAME = @P1 ORDER BY 1"
+            }
+            Sqlite => "SELECT schema FROM pragma_table_list WHERE name = ?",
+        };
+        self.column(sql, &[table])
+    }
+
     pub fn primary_key(&mut self, table: &Table) -> Result<Vec<String>> {
         let sql = match self.0 {
             Postgres => {

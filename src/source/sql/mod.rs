@@ -27,7 +27,7 @@ use crate::normalize::Lookback;
 use crate::parallel::lock;
 use crate::progress::Progress;
 use crate::schema::{ColumnType, Point};
-use crate::words::count;
+use crate::words::{count, suggestion};
 use batcher::Batcher;
 use catalog::Catalog;
 use pool::Pool;
@@ -116,11 +116,17 @@ impl Database {
             .find(|name| *name == wanted)
             .or_else(|| names().find(|name| name.eq_ignore_ascii_case(wanted)));
         let name = found.cloned().ok_or_else(|| {
-            let nearest = names().min_by_key(|name| strsim::levenshtein(name, wanted));
-            let hint = nearest
-                .map_or("check the schema's name, and the user's rights".to_owned(), |name| {
-                    format!("did you mean `{name}`?")
-                });
+            // A user who may not look into other schemas still gets the error.
+            let elsewhere = self.pool.ask(|catalog| catalog.schemas_with(wanted));
+            let hint = match elsewhere.unwrap_or_default().first() {
+                Some(other) => {
+                    format!("there is one in `{other}`; set table = \"{other}.{wanted}\"")
+                }
+                None if schema.tables.is_empty() => {
+                    "check the schema's name, and the user's rights".to_owned()
+                }
+                None => suggestion(wanted, "its tables are", &Vec::from_iter(names())),
+            };
             Error::input(format!("there is no table `{wanted}` in `{}`", schema.name))
                 .with_hint(hint)
         })?;
@@ -384,5 +390,15 @@ fn decimal(precision: i64, scale: i64) -> ColumnType {
 
 /// A connection that broke is worth another try.
 fn failure(cause: impl std::fmt::Display, is_passing: bool) -> Error {
-    Error::new(if is_passing { Kind::Unavailable } else { Kind::System }, cause)
+    Error::new(if is_passing { Kind::Unavailable } else { Kind::System }, cause).with_hint_by(&[
+        (
+            &["password authentication failed", "Access denied for user", "Login failed"],
+            "check the user and the password; one with signs such as @ or / is best given as `password`, apart from `url`",
+        ),
+        (
+            &["permission denied for", "command denied", "permission was denied"],
+            "have the user granted SELECT on the table, and on PostgreSQL also USAGE on its schema",
+        ),
+        (&["Connection refused"], "check that the server is running, and the host and port in `url`"),
+    ])
 }
