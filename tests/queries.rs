@@ -172,13 +172,13 @@ fn a_query_source_stores_its_result_and_names_its_tables() {
 }
 
 #[test]
-fn an_empty_result_replaces_the_table_with_no_rows() {
+fn an_empty_result_may_be_allowed_to_empty_the_table() {
     let project = loaded("", &[records([1])]);
     for (least, count) in [(0, 1), (5, 0)] {
         set_silver(
             &project,
             &format!(
-                "query = 'SELECT id FROM bronze.rows WHERE id > {least}'\nwrite_disposition = 'replace'"
+                "query = 'SELECT id FROM bronze.rows WHERE id > {least}'\nwrite_disposition = 'replace'\nallow_empty = true"
             ),
         );
         project.freshet("run silver").succeeds();

@@ -67,7 +67,7 @@ enum Command {
         /// The folder to make it in [default: the project folder]
         folder: Option<PathBuf>,
     },
-    /// Validate jobs, and try their sources and destinations
+    /// Validate jobs, and try their sources and destinations; `run --dry-run` also reads the input
     Check {
         /// [default: every job]
         job: Option<String>,

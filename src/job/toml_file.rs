@@ -17,7 +17,7 @@ use crate::error::{At, Error, Result};
 const HINTS: &[(&[&str], &str)] = &[
     (
         &["not a cron schedule"],
-        "its fields are minute (0-59), hour (0-23), day (1-31), month (1-12) and weekday (0-7), with seconds before them if there are six",
+        "the five are minute (0-59), hour (0-23), day (1-31), month (1-12) and weekday (0-7)",
     ),
     (
         &["expected a table with a `type`"],

@@ -114,7 +114,7 @@ fn cron<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<Cron>>,
         .parse(&String::deserialize(deserializer)?.replace("@midnight", "@daily"))
         .map_err(|error| {
             de::Error::custom(format!(
-                "not a cron schedule: {}",
+                "not a cron schedule of 5 fields, or 6 with seconds first: {}",
                 error.to_string().trim_prefix("Component error: ")
             ))
         })?;

@@ -66,7 +66,7 @@ ORDER = {
     "ship": {"town": "Rye", "fees": [1.5]},
     "items": [{"sku": "oar"}],
 }
-SALES = "Filiale;Tag;Umsatz\nUlm;01.02.2026;1.200\nKiel;02.02.2026;n/a\nSumme;;1.200\n"
+SALES = "Filiale;Tag;Umsatz\nUlm;01.02.2026;1.200,50\nKiel;02.02.2026;n/a\nSumme;;1.200,50\n"
 TABLES = """
 CREATE TABLE sales (id int PRIMARY KEY, updated_at timestamptz);
 INSERT INTO sales VALUES (1, '2026-03-09');

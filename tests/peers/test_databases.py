@@ -278,6 +278,11 @@ def test_a_daemon_stops_while_its_query_waits_for_a_lock(project, postgres):
         assert daemon.wait(timeout=15) == 0
 
 
+def test_a_table_in_another_schema_is_pointed_to(project, db):
+    db.run("CREATE SCHEMA annex", "CREATE TABLE annex.strays (id int)")
+    project.run("table = 'strays'", fails='set table = "annex.strays"')
+
+
 def test_a_user_needs_the_right_only_to_the_columns_that_are_read(project, db):
     db.run(
         f"CREATE TABLE {db.rows} (id int, hidden int)",
@@ -286,7 +291,7 @@ def test_a_user_needs_the_right_only_to_the_columns_that_are_read(project, db):
         f"GRANT SELECT (id) ON {db.rows} TO guest",
     )
     project.source = project.source.replace("//freshet:", "//guest:")
-    project.run(fails="denied")
+    project.run(fails="granted SELECT")
     project.run("include = ['id']\nincremental = { cursor_path = 'id' }")
     assert project.ids() == [1]
 

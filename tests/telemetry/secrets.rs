@@ -62,7 +62,7 @@ fn no_secret_reaches_output_spans_events_pages_or_the_state() {
         .chain(["check", "status", "schema"].map(str::to_owned))
     {
         let ran = project.freshet_with(&command, &variables);
-        assert_ne!(ran.status, Some(0), "{command}");
+        assert_eq!(ran.status == Some(0), command == "status", "{command}");
         seen.push(ran.stdout + &ran.stderr);
     }
     let (daemon, bearer) =

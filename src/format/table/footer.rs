@@ -31,7 +31,9 @@ pub fn footer_rows(
             let mut dropped = 0;
             while let Some((rows, cells)) = last_total(&mut rows) {
                 let note = format!("{}: left out a row of totals ({})", file.name, preview(&cells));
-                study.note(&format!("totals {}", label(&cells)), note);
+                // Rows with the same words share a note.
+                let words = Vec::from_iter(cells.iter().filter(|cell| !is_number(cell)));
+                study.note(&format!("totals {words:?}"), note);
                 dropped += rows;
             }
             Ok(dropped)

@@ -78,10 +78,7 @@ impl Source for Filesystem {
         // Listing takes another permission than reading.
         remote.zip(files.first()).map(|(remote, file)| remote.look_up(&file.name)).transpose()?;
         if !files.is_empty() {
-            let (matches, glob) = (files.len(), &resource.glob);
-            return Ok(format!(
-                "{matches} file(s) match {glob}; `freshet run --dry-run` would read them"
-            ));
+            return Ok(format!("{} file(s) match {}", files.len(), resource.glob));
         }
         let entries = std::fs::read_dir(self.root()).into_iter().flatten().flatten();
         let names =
