@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{At, Error, Result};
 use crate::job::{
-    DecimalMark, Format, HeaderKey, Job, Names, OnBadFile, OnChangedFile, Project, Quoting,
+    DecimalMark, Footer, Format, HeaderKey, Job, Names, OnBadFile, OnChangedFile, Project, Quoting,
     Resource, ResourceKeys, SourceConfig, Trigger, WriteDisposition, without_compression,
 };
 use crate::run::Options;
@@ -27,6 +27,7 @@ pub struct Arguments {
     /// [default: the name of the file or folder]
     #[arg(long)]
     table: Option<String>,
+    /// How these rows meet the stored ones
     #[arg(long, value_enum, default_value_t)]
     write_disposition: WriteDisposition,
     /// The columns by which `merge` matches rows
@@ -35,6 +36,7 @@ pub struct Arguments {
     /// The columns by which `merge` swaps rows, or `scd2` closes them
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     merge_key: Vec<String>,
+    /// The partition columns of a new table
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     partition_by: Vec<String>,
     /// [default: by each file's extension]
@@ -61,9 +63,9 @@ pub struct Arguments {
     /// How many rows below the header are no data, such as units
     #[arg(long, value_name = "ROWS")]
     skip_rows_after_header: Option<usize>,
-    /// How many rows at the end are no data, such as totals
+    /// How many rows at the end are no data, or `totals` for a row that is labelled as one
     #[arg(long, value_name = "ROWS")]
-    skip_footer: Option<usize>,
+    skip_footer: Option<Footer>,
     /// [default: detected]
     #[arg(long, value_enum)]
     decimal_separator: Option<DecimalMark>,
@@ -97,7 +99,7 @@ pub struct Arguments {
     /// What to do with a malformed file
     #[arg(long, value_enum, default_value_t)]
     on_bad_file: OnBadFile,
-    /// Forget what was loaded, and swap the table's rows for those of these files
+    /// Forget what was loaded, and swap all the table's rows, even scd2 history, for those of these files
     #[arg(long)]
     full_refresh: bool,
     /// Show the tables and schema changes, and commit nothing

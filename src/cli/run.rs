@@ -23,10 +23,12 @@ pub struct Arguments {
     /// Show the tables and schema changes, and commit nothing
     #[arg(long)]
     dry_run: bool,
-    /// Take over the loaded files of the job's former name
+    /// Take over the cursors and loaded files of the job's former name
     #[arg(long, value_name = "OLD_NAME", conflicts_with = "dry_run")]
     adopt: Option<String>,
-    /// Forget what was read, and swap the tables' rows for those of all files [default: every resource]
+    /// Read the whole source again, and swap all rows of the tables for that. Rows that the source
+    /// no longer has are lost, and so is scd2 history; --dry-run counts the rows that go, and
+    /// `freshet packages abort` brings them back. It is refused with `after_load` [default: every resource]
     #[arg(long, value_name = "RESOURCE", num_args = 0..)]
     full_refresh: Option<Vec<String>>,
 }
@@ -82,12 +84,17 @@ fn parent_from_env() -> Result<Option<Parent>> {
 
 /// The bar hides itself unless standard error is a terminal.
 fn draw(progress: &Progress, job: &str, ended: mpsc::Receiver<()>) {
-    let (mut bar, mut has_said_queued) = (None, false);
+    let (mut bar, mut has_said_queued, mut has_said_trouble) = (None, false, false);
     while ended.recv_timeout(REDRAW) == Err(RecvTimeoutError::Timeout) {
         if progress.is_queued.load(Ordering::Relaxed)
             && !std::mem::replace(&mut has_said_queued, true)
         {
             text::say(format!("waiting for another run of `{job}` to end"));
+        }
+        if let Some(trouble) = progress.trouble.get()
+            && !std::mem::replace(&mut has_said_trouble, true)
+        {
+            text::say(format!("trying again after: {trouble}"));
         }
         let [total, done] = [&progress.total_bytes, &progress.done_bytes]
             .map(|bytes| bytes.load(Ordering::Relaxed));

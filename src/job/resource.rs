@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::Glob;
 use super::choice::{Choice, Take};
 use super::hint::HintKeys;
-use super::reading::{DecimalMark, Format, HeaderKey, Quoting, Reading};
+use super::reading::{DecimalMark, Footer, Format, HeaderKey, Quoting, Reading};
 use super::rest::{Endpoint, EndpointKeys};
 use super::toml_file::{Names, SwitchOr, WordOr};
 use super::write::Stamps;
@@ -77,8 +77,8 @@ pub struct ResourceKeys {
     pub header: Option<HeaderKey>,
     /// How many rows below the header are no data, such as units.
     pub skip_rows_after_header: Option<usize>,
-    /// How many rows at the end are no data, such as totals.
-    pub skip_footer: Option<usize>,
+    /// How many rows at the end are no data, or "totals" for a row that is labelled as one.
+    pub skip_footer: Option<Footer>,
     /// By default it is detected.
     pub decimal_separator: Option<DecimalMark>,
     /// Such as "%d/%m/%Y", or a list. By default it is detected.
@@ -99,7 +99,7 @@ pub struct ResourceKeys {
     pub on_changed_file: OnChangedFile,
     /// For a malformed file. By default "refuse".
     pub on_bad_file: OnBadFile,
-    /// Let a run with no file or no record empty the tables that it replaces.
+    /// Let a run with no file or no record empty the tables that it replaces, or close all their versions.
     pub allow_empty: bool,
     /// Which letters names keep. By default "unicode", or "dlt" in a dataset from dlt.
     #[serde(rename = "naming")]
@@ -194,6 +194,9 @@ pub struct ResourceKeys {
     /// Other resources make a request for each of its records.
     #[serde(skip)]
     pub has_dependents: bool,
+    /// Its `exclude` is that of `resource_defaults`, and may be meant for other tables.
+    #[serde(skip)]
+    pub shares_exclude: bool,
     /// The source has yet to say what the primary key is.
     #[serde(skip)]
     pub awaits_key: bool,

@@ -2,7 +2,7 @@
 
 use indicatif::DecimalBytes;
 
-use super::{Cause, Report, RunStatus, UndoReport};
+use super::{Cause, Report, RunStatus, TableReport, UndoReport};
 use crate::destination::Upkept;
 use crate::format::Detected;
 use crate::job::Ticks;
@@ -17,6 +17,7 @@ impl Report {
         };
         let bytes = DecimalBytes(self.resources.iter().map(|resource| resource.bytes).sum());
         let (rows, tables) = (count(self.rows(), "row"), count(self.tables.len() as u64, "table"));
+        let is_idle = !self.tables.is_empty() && self.tables.iter().all(TableReport::is_unchanged);
         match (self.status, &self.error) {
             (RunStatus::Stopped, Some(error)) => format!("Stopped: {}", error.cause),
             (RunStatus::Missed, _) => self
@@ -41,8 +42,9 @@ impl Report {
                 )
             }
             _ => format!(
-                "Loaded {rows} into {tables} from {files} ({bytes}) in {:.2}s",
-                self.time.seconds()
+                "Loaded {rows} into {tables} from {files} ({bytes}) in {:.2}s{}",
+                self.time.seconds(),
+                if is_idle { ", with no changes" } else { "" }
             ),
         }
     }
@@ -59,10 +61,14 @@ impl Report {
             format!("version {version} of `{name}` takes back package {package}")
         });
         let detected = self.resources.iter().flat_map(|resource| {
-            resource.detected.iter().map(|Detected { setting, first_file, files }| {
+            resource.detected.iter().map(|Detected { setting, is_assumed, first_file, files }| {
                 let more =
                     if *files > 1 { format!(" and {} more", files - 1) } else { String::new() };
-                format!("{}: detected {setting} in {first_file}{more}", resource.name)
+                let how = match is_assumed {
+                    true => format!("assumed {setting} from other files for"),
+                    false => format!("detected {setting} in"),
+                };
+                format!("{}: {how} {first_file}{more}", resource.name)
             })
         });
         let notes = ticks
