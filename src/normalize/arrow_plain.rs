@@ -27,7 +27,7 @@ fn is_odd(field: &Field) -> bool {
     use DataType::*;
     match field.data_type() {
         Dictionary(..) | RunEndEncoded(..) | Union(..) | ListView(_) | LargeListView(_)
-        | Decimal32(..) | Decimal64(..) => true,
+        | Decimal32(..) | Decimal64(..) | Utf8View | LargeUtf8 => true,
         Struct(fields) => fields.iter().any(|field| is_odd(field)),
         List(inner) | LargeList(inner) | FixedSizeList(inner, _) | Map(inner, _) => is_odd(inner),
         _ => is_uuid(field),
@@ -62,6 +62,7 @@ fn plain(field: &Field, array: &ArrayRef) -> Result<(Field, ArrayRef)> {
         &Decimal32(precision, scale) | &Decimal64(precision, scale) => {
             return cast_to(&Decimal128(precision, scale));
         }
+        Utf8View | LargeUtf8 => return cast_to(&Utf8),
         Union(..) => Arc::new(union_as_text(array)?),
         Struct(fields) => with_children(array, fields, |fields| Struct(fields.into()))?,
         List(inner) => {

@@ -77,7 +77,7 @@ impl Events {
     pub fn read(&mut self, mut take: impl FnMut(Event, u64) -> Result<bool>) -> Result<()> {
         let mut goes_on = true;
         while goes_on {
-            self.line += memchr::memchr_iter(b'\n', &self.buffer).count() as u64;
+            self.line += self.buffer.iter().filter(|&&byte| byte == b'\n').count() as u64;
             self.buffer.clear();
             // The library holds a whole tag or text in memory.
             self.reader.get_mut().get_mut().set_limit(MAX_RECORD_BYTES as u64);
