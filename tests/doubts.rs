@@ -67,6 +67,15 @@ fn a_name_that_no_record_has_is_noted() {
 }
 
 #[test]
+fn a_numbered_column_that_a_run_lacks_is_no_slip() {
+    let project = Project::with_resource("glob = '*'\ncolumns.address2.data_type = 'text'");
+    for content in ["{\"address1\": \"a\", \"address2\": \"b\"}\n", "{\"address1\": \"c\"}\n"] {
+        project.land(&format!("{}.jsonl", content.len()), content);
+        runs_without_notes(&project);
+    }
+}
+
+#[test]
 fn a_misspelt_key_or_cursor_is_not_blamed_on_the_record() {
     for keys in [
         "incremental.cursor_path = 'updatedAtt'",

@@ -201,8 +201,28 @@ fn totals_are_left_out_only_of_the_files_that_have_them() {
     project.set_job("job", "[resources.rows]\nglob = 'b.csv'\nskip_footer = 1");
     project.freshet("run job --dry-run").prints("looks like data (Colgate Total, Ulm, 5)");
     project.set_job("job", "[resources.rows]\nglob = '*'\nskip_footer = 'totals'");
-    project.run().succeeds().prints("a.csv: left out a row of totals (ACME Total, 3)");
+    project.run().succeeds().prints("a.csv: left out 2 rows of totals and remarks (ACME Total, 3)");
     assert_eq!(project.ids("rows"), [1, 2, 4, 5, 6]);
+}
+
+#[test]
+fn rows_of_data_never_pass_for_totals() {
+    let project = Project::with_resource("glob = '*'\nskip_footer = 'totals'");
+    project.land("a.csv", "name,town,n\nOar,Rye,4\nSubtotal,,4\nMap,Ulm,\nTotal,,4\n");
+    project.land("b.csv", "name,n,discount\nSoap,3,0.1\nColgate Total,5,\n");
+    project.run().succeeds();
+    assert_eq!(project.table("rows").values().as_array().unwrap().len(), 5);
+    project.land("c.csv", "name,year,n\nOar,2020,5\nTotal,2020,5\nTotal,2021,6\n");
+    project.run().fails(1, &["c.csv", "several rows have its label"]);
+}
+
+#[test]
+fn a_footer_shows_no_excluded_value() {
+    let project = Project::with_resource("glob = '*'\nskip_footer = 1\nexclude = 'pin'");
+    project.land("a.csv", "name,pin,n\nOar,hush-1,4\nMap,hush-2,6\n");
+    let ran = project.run().succeeds().prints("looks like data");
+    assert!(!ran.stdout.contains("hush-2"));
+    assert_eq!(project.files_holding("hush-2"), ["landing/a.csv"]);
 }
 
 #[test]

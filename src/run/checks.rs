@@ -69,14 +69,17 @@ impl Run<'_> {
             AfterLoad::MoveTo(folder) => format!("move the files back from {folder}"),
             AfterLoad::Delete => "have the files sent again".to_owned(),
         };
-        let contents = self.destination.contents(&resource.table, None)?;
-        let rows @ 1.. = contents.map_or(Ok(0), |all| all.count_rows())? else { return Ok(()) };
+        let rows @ 1.. = self.stored_rows(&resource.table)? else { return Ok(()) };
         Err(Error::input(format!(
             "a full refresh would remove the {} of `{}`, and cannot read the files that `after_load` has taken away",
             count(rows, "row"),
             resource.table
         ))
         .with_hint(format!("{way_back}, and take `after_load` out of the job for this one run; the rows of any file that is still missing are then lost")))
+    }
+
+    pub(super) fn stored_rows(&self, table: &str) -> Result<u64> {
+        self.destination.contents(table, None)?.map_or(Ok(0), |all| all.count_rows())
     }
 
     /// A source that is being reloaded looks empty. Files have their own rule: one must match.
@@ -86,6 +89,9 @@ impl Run<'_> {
             || discarded_rows + skipped_by_cursor + filtered > 0;
         let Resource { write, table, allow_empty, .. } = resource;
         if has_records || *allow_empty || !write.is_snapshot() || self.job.source.has_files() {
+            return Ok(());
+        }
+        if self.stored_rows(table)? == 0 {
             return Ok(());
         }
         let closes = write.disposition == WriteDisposition::Scd2 && !write.starts_empty;

@@ -15,6 +15,8 @@ use crate::package::{Package, ResourceLoad};
 use crate::schema::is_within;
 use crate::words::{count, meant};
 
+const MAX_NAMED_FILES: usize = 5;
+
 impl Run<'_> {
     /// How many rows a full refresh removes, and how to get them back.
     pub(super) fn note_on_refresh(
@@ -23,7 +25,7 @@ impl Run<'_> {
         package: &Package,
     ) -> Result<Option<String>> {
         let name = &root.schema.name;
-        let rows = self.destination.contents(name, None)?.map_or(Ok(0), |all| all.count_rows())?;
+        let rows = self.stored_rows(name)?;
         let verb = if self.options.dry_run { "would remove" } else { "removes" };
         let history = if root.valid_to.is_some() { ", and so all its scd2 history" } else { "" };
         let undo = match self.job.destination.place {
@@ -81,6 +83,8 @@ impl Run<'_> {
             };
             notes.push(format!("{name} {problem}; write_disposition = \"merge\" would swap them"));
         }
+        let others = notes.drain(MAX_NAMED_FILES.min(notes.len())..).count() as u64;
+        notes.extend((others > 0).then(|| format!("so it is with {}", count(others, "more file"))));
         Ok(notes)
     }
 
@@ -117,7 +121,12 @@ impl Run<'_> {
                     |path: &String| is_filled(path) || known.iter().any(|own| is_within(own, path));
                 let problem =
                     format!("{}: `{key}` names `{name}`, which no record has", resource.table);
-                match meant(name, known.iter().filter(|own| !named.contains(own))) {
+                // `address1` is no slip for `address2`.
+                let stem =
+                    |name: &str| resource.naming.normalize(&name.replace(char::is_numeric, ""));
+                let others =
+                    known.iter().filter(|own| !named.contains(own) && stem(own) != stem(name));
+                match meant(name, others) {
                     _ if paths(name).iter().any(is_known) => {}
                     Some(near) => notes.push(format!("{problem}; did you mean `{near}`?")),
                     None => notes.extend(root.is_none().then_some(problem)),

@@ -7,8 +7,7 @@ use crate::words::{meant, suggestion};
 
 const THESE: &str = "the source has:";
 
-/// For a source with a fixed schema. An `exclude` that serves many tables gets only a note for
-/// a name that is not near any of this table's.
+/// For a source with a fixed schema. An `exclude` that serves many tables gets only a note.
 pub fn check_names(resource: &Resource, columns: &[&str]) -> Result<Vec<String>> {
     let (keys, naming) = (resource.keys(), resource.naming);
     let leads_to = |column: &str, name: &str| {
@@ -25,8 +24,9 @@ pub fn check_names(resource: &Resource, columns: &[&str]) -> Result<Vec<String>>
     kept.retain(|column| !keys.exclude.0.iter().any(|name| leads_to(column, name)));
     let note = |name: &String| {
         let problem = format!("`exclude` names `{name}`, which is not a column");
-        match keys.shares_exclude && meant(name, &kept).is_none() {
-            true => Ok(format!("{}: {problem}", resource.table)),
+        let near = meant(name, &kept).map_or_default(|near| format!("; did you mean `{near}`?"));
+        match keys.shares_exclude {
+            true => Ok(format!("{}: {problem}{near}", resource.table)),
             false => Err(Error::input(problem).with_hint(suggestion(name, THESE, &kept))),
         }
     };

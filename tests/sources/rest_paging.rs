@@ -362,7 +362,11 @@ fn a_misspelt_path_to_the_next_page_stops_the_run() {
         &["`meta.nxt`", "3 pages", "meta.total_pages"],
         |_| json!({"data": rows(0..3), "meta": {"page": 1, "total_pages": 3}}),
     );
-    is_refused(cursor, &["10 records"], |_| json!({"data": rows(0..3), "total": 10}));
+    is_refused(cursor, &["30 records"], |_| json!({"data": rows(0..10), "total": 30}));
+    let links = "paginator = { type = 'json_link', next_url_path = '_links.next.href' }";
+    let last =
+        Api::json(|_| json!({"items": rows(0..3), "total": 4, "_links": {"self": {"href": "/"}}}));
+    last.project("", &format!("endpoint = {{ {links} }}")).run().succeeds();
     is_refused(
         cursor,
         &["it has `meta.next`"],

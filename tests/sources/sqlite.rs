@@ -69,13 +69,15 @@ fn wrong_names_and_files_get_a_clear_error() {
         ("table = 'orders'\ninclude = ['di']", "`di`, which is not one"),
         ("table = 'orders'\nincremental = { cursor_path = 'at' }", "names `at`"),
         ("table = 'orders'\nexclude = 'secret'", "`exclude` names `secret`"),
-        ("table = 'orders'\n[resource_defaults]\nexclude = 'di'", "did you mean `id`"),
         ("table = 'bak'", "its tables are orders"),
         ("query = 'SELECT * FROM absent'", "no such table"),
     ];
     for (keys, words) in cases {
         with_database("", keys, "CREATE TABLE orders (id)").0.run().fails(1, &[words]);
     }
+    let shared = "table = 'orders'\n[resource_defaults]\nexclude = 'di'";
+    let (project, _db) = with_database("", shared, "CREATE TABLE orders (id)");
+    project.run().succeeds().prints("did you mean `id`");
     let (project, _) = with_database("", "", "");
     project.write("shop.db", "no database at all, but long enough to look for a header");
     assert!(!project.run().fails(1, &["not a database"]).stderr.contains("rebuilt"));

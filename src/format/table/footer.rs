@@ -7,6 +7,7 @@ use super::header::{count, preview};
 use crate::error::Error;
 use crate::format::{Fault, Input, Study};
 use crate::job::Footer;
+use crate::words;
 
 const MAX_REMARKS: usize = 3;
 /// These mark a total even as one word of a longer label.
@@ -20,33 +21,45 @@ pub fn footer_rows(
     file: &Input,
     study: &Study,
 ) -> Result<usize, Fault> {
-    let mut rows = rows.peekable();
-    match study.resource.reading.skip_footer {
-        None => last_total(&mut rows).map_or(Ok(0), |(at, cells)| {
-            let cause = format!("a row at the end ({}) may be a total, and not data", preview(&cells));
-            let hint = "set skip_footer = \"totals\" to leave it out of the files that have one, or 0 to load it";
-            Err(Fault { at, error: Error::input(cause).with_hint(hint) })
+    let (mut rows, resource) = (rows.peekable(), study.resource);
+    // Messages are stored, and must not keep a value that the job leaves out or replaces.
+    let shown = |cells: &[String]| match resource.choice.takes_all() && resource.transform.is_none()
+    {
+        true => format!(" ({})", preview(cells)),
+        false => String::new(),
+    };
+    let doubt = |at, cells: &[String], hint: &str| {
+        let cause = format!("a row at the end{} may be a total, and not data", shown(cells));
+        Err(Fault { at, error: Error::input(cause).with_hint(hint) })
+    };
+    match resource.reading.skip_footer {
+        None => last_total(&mut rows, MAX_REMARKS).map_or(Ok(0), |(at, cells)| {
+            doubt(at, &cells, "set skip_footer = \"totals\" to leave it out of the files that have one, or 0 to load it")
         }),
         Some(Footer::Totals(_)) => {
-            let mut dropped = 0;
-            while let Some((rows, cells)) = last_total(&mut rows) {
-                let note = format!("{}: left out a row of totals ({})", file.name, preview(&cells));
-                // Rows with the same words share a note.
-                let words = Vec::from_iter(cells.iter().filter(|cell| !is_number(cell)));
-                study.note(&format!("totals {words:?}"), note);
-                dropped += rows;
+            let Some((mut dropped, last)) = last_total(&mut rows, MAX_REMARKS) else { return Ok(0) };
+            let mut labels = vec![label(&last)];
+            while let Some((_, cells)) = last_total(&mut rows, 0) {
+                dropped += 1;
+                if labels.contains(&label(&cells)) {
+                    return doubt(dropped, &cells, "several rows have its label; set `skip_footer` to the number of rows to leave out, or 0");
+                }
+                labels.push(label(&cells));
             }
+            let rows = words::count(dropped as u64, "row");
+            let note = format!("{}: left out {rows} of totals and remarks{}", file.name, shown(&last));
+            study.note(&format!("totals {labels:?} {dropped}"), note);
             Ok(dropped)
         }
         Some(Footer::Rows(number)) => {
             let dropped = Vec::from_iter(rows.by_ref().take(number));
             if let Some(cells) = dropped.iter().rfind(|cells| is_data(cells, rows.peek())) {
                 let note = format!(
-                    "{}: `skip_footer` left out a row that looks like data ({}); skip_footer = \"totals\" leaves out only totals",
+                    "{}: `skip_footer` left out a row that looks like data{}, and may do so in other files; skip_footer = \"totals\" leaves out only totals",
                     file.name,
-                    preview(cells)
+                    shown(cells)
                 );
-                study.note(&format!("footer {}", file.name), note);
+                study.note("footer", note);
             }
             Ok(dropped.len())
         }
@@ -56,8 +69,9 @@ pub fn footer_rows(
 /// With how many rows that and the remarks below it take. A remark has no number.
 fn last_total(
     rows: &mut Peekable<impl Iterator<Item = Vec<String>>>,
+    most_remarks: usize,
 ) -> Option<(usize, Vec<String>)> {
-    let mut last = (1..=MAX_REMARKS + 1).zip(rows.by_ref());
+    let mut last = (1..=most_remarks + 1).zip(rows.by_ref());
     let (number, cells) = last.find(|(_, cells)| cells.iter().any(|cell| is_number(cell)))?;
     (has_label(&cells) || has_word(&cells) && has_gap(&cells, rows.peek()))
         .then_some((number, cells))
@@ -83,9 +97,13 @@ fn has_word(cells: &[String]) -> bool {
         && cells.iter().filter(|cell| !cell.is_empty()).skip(1).all(|cell| is_number(cell))
 }
 
-/// A product called `Colgate Total` would fill the cells that the row above it fills.
+/// A product called `Colgate Total` would have text where the row above it has.
 fn has_gap(cells: &[String], above: Option<&Vec<String>>) -> bool {
-    let mut filled = above.into_iter().flatten().enumerate().filter(|(_, cell)| !cell.is_empty());
+    let mut filled = above
+        .into_iter()
+        .flatten()
+        .enumerate()
+        .filter(|(_, cell)| !cell.is_empty() && !is_number(cell));
     filled.any(|(column, _)| cells.get(column).is_none_or(String::is_empty))
 }
 

@@ -276,11 +276,15 @@ impl Pager {
         let (Way::Link(from) | Way::Cursor { from, .. }) = way else { return Ok(()) };
         let is_in_doubt = self.pages == 1 && page.count > 0 && has_more != Some(false);
         let Some((path, others)) = page.lacks(from).filter(|_| is_in_doubt) else { return Ok(()) };
-        let last_key = |path: &str| path.rsplit('.').next().unwrap_or_default().to_owned();
-        let near = meant(&last_key(&path), others.iter().map(|other| last_key(other)));
-        let near = others.iter().find(|other| Some(last_key(other)) == near);
+        // In another place, only a key such as `next` is the one that was meant: `href` is not.
+        let own = path.rsplit('.').next().filter(|key| key.contains("next"));
+        let moved = others.iter().find(|other| own.is_some() && other.rsplit('.').next() == own);
+        let near = meant(&path, &others).or(moved);
+        // A total may be an estimate, or count what a filter has left out.
+        let total =
+            self.total.filter(|total| *total > self.received && detect::may_be_full(page.count));
         let pages = page.frame.and_then(detect::page_count).filter(|pages| *pages > 1);
-        let sign = match (near, pages, self.total.filter(|total| *total > self.received)) {
+        let sign = match (near, pages, total) {
             (Some(near), ..) => format!("it has `{near}`"),
             (_, Some(pages), _) => format!("it says that there are {pages} pages"),
             (.., Some(total)) => format!("it says that there are {total} records"),
