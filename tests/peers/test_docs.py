@@ -34,7 +34,15 @@ BLOCKS_NOT_RUN = {
     ("scale-out", "freshet_spark"): "it needs a Spark session; benches/spark_peer.py calls it",
 }
 # Those of cargo, of Singer taps and of benches/.
-OTHER_OPTIONS = {"--no-default-features", "--discover", "--tools", "--runs", "--scale"}
+OTHER_OPTIONS = {
+    "--no-default-features",
+    "--discover",
+    "--tools",
+    "--runs",
+    "--scale",
+    "--no-deps",
+    "--open",
+}
 (DLT_PIPELINE,) = (block for block in BLOCKS if (block.page, block.language) == ("dlt", "python"))
 
 
