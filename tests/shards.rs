@@ -190,34 +190,36 @@ fn bad_files_and_lists_of_xml_are_as_in_a_local_run() {
 #[test]
 fn what_one_file_teaches_about_the_next_holds_across_shards() {
     let discards = "schema_contract = { data_type = 'discard_row' }";
-    let cases: [(&str, &str, &[&str]); 6] = [
+    let native = "nested_types = 'native'";
+    let cases: [(&str, &str, &[&str], Option<&str>); 6] = [
         (
             discards,
             "json",
             &[r#"{"a": 1, "x": 1}"#, r#"{"a": "x", "b": 1}"#, r#"{"a": 2, "b": "y"}"#],
+            None,
         ),
-        ("nested_types = 'native'", "json", &[r#"{"a": "x"}"#, r#"{"a": [], "i": 2}"#]),
-        (
-            "nested_types = 'native'",
-            "json",
-            &[r#"{"a": {"b": [1]}}"#, r#"{"a": {"b": []}, "i": 2}"#],
-        ),
-        ("", "csv", &["city,name\nx,y\nz,w\nf,g\n", "Report,May\ncity,name\nq,r\n"]),
-        ("", "csv", &["id,name\n1,x\n2,y\n", "3,z\n4,w\n5,q\n6,r\n"]),
+        (native, "json", &[r#"{"a": "x"}"#, r#"{"a": [], "i": 2}"#], None),
+        (native, "json", &[r#"{"a": {"b": [1]}}"#, r#"{"a": {"b": []}, "i": 2}"#], None),
+        ("", "csv", &["city,name\nx,y\nz,w\nf,g\n", "Report,May\ncity,name\nq,r\n"], None),
+        ("", "csv", &["id,name\n1,x\n2,y\n", "3,z\n4,w\n5,q\n6,r\n"], Some("reads like data")),
         (
             "",
             "csv",
             &["day\n25/02/2024\n", "day\n01/02/2024\n", "day\n01/25/2024\n", "day\n03/04/2024\n"],
+            Some("some have the day first"),
         ),
     ];
-    for (keys, extension, files) in cases {
+    for (keys, extension, files, refusal) in cases {
         let [local, sharded] = [None, Some(files.len().min(3))].map(|shards| {
             let mut project = Project::with_resource(&format!("glob = '*'\n{keys}"));
             project.shards = shards;
             (0..)
                 .zip(files)
                 .for_each(|(at, text)| project.land(&format!("{at}.{extension}"), text));
-            project.run();
+            match refusal {
+                Some(words) => project.run().fails(1, &[words]),
+                None => project.run().succeeds(),
+            };
             facts::of_tables(&project.tables(), &mut Stamps::default())
         });
         assert_eq!(facts::difference(local, sharded), None, "{files:?}");
