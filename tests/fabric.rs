@@ -310,7 +310,8 @@ fn a_missing_or_mistyped_credential_is_an_error_that_shows_no_secret() {
 #[test]
 fn a_daemon_polls_onelake_and_renews_its_tokens_before_they_end() {
     let project = lakehouse();
-    project.fabric().world().token_seconds = 3;
+    // A token is renewed halfway, so a request on a busy machine has seconds to arrive.
+    project.fabric().world().token_seconds = 10;
     let job = format!(
         "trigger.watch = true\n[source]\ntype = 'filesystem'\n{}\n[destination]\ndataset = 'bronze'\n{}\n{ROWS}",
         project.store.keys("in"),
@@ -319,12 +320,15 @@ fn a_daemon_polls_onelake_and_renews_its_tokens_before_they_end() {
     project.set_job("job", &job);
     project.write("freshet.toml", "daemon = { rescan_seconds = 1, settle_seconds = 0 }");
     let daemon = Daemon::start(&project);
-    for id in 0..5 {
+    let load = |id| {
         project.put(&format!("in/{id}.jsonl"), records([id]));
         eventually("the file is loaded", || project.ids("rows").contains(&id));
-    }
+    };
+    (0..4).for_each(load);
+    eventually("the first token has ended", || project.fabric().world().has_ended_token());
+    load(4);
     daemon.stop();
-    assert!(project.fabric().world().tokens_issued >= 5);
+    assert_eq!(project.fabric().world().late_requests, 0);
     assert_eq!(project.ids("rows"), [0, 1, 2, 3, 4]);
 }
 

@@ -42,7 +42,9 @@ pub struct World {
     pub token_seconds: i64,
     /// Each with its audience and its end.
     tokens: HashMap<String, (String, i64)>,
-    pub tokens_issued: usize,
+    tokens_issued: usize,
+    /// Requests that came with a token past its end.
+    pub late_requests: usize,
     last_revocation: Option<Instant>,
     blocks: HashMap<String, Bytes>,
     polls: usize,
@@ -138,11 +140,17 @@ impl World {
             .strip_prefix("Bearer ")
             .and_then(|token| self.tokens.get(token))
         {
-            Some((own, end)) if own == audience && *end > chrono::Utc::now().timestamp() => {
-                serve(self, request)
+            Some((_, end)) if has_passed(*end) => {
+                self.late_requests += 1;
+                error(401, "Unauthorized")
             }
+            Some((own, _)) if own == audience => serve(self, request),
             _ => error(401, "Unauthorized"),
         }
+    }
+
+    pub fn has_ended_token(&self) -> bool {
+        self.tokens.values().any(|(_, end)| has_passed(*end))
     }
 
     pub fn count(&self, start: &str) -> usize {
@@ -162,6 +170,10 @@ impl Request {
     fn parts(&self) -> Vec<&str> {
         self.path.iter().map(String::as_str).collect()
     }
+}
+
+fn has_passed(second: i64) -> bool {
+    second <= chrono::Utc::now().timestamp()
 }
 
 fn reply(status: u16, body: Value) -> Response {
