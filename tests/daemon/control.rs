@@ -112,6 +112,26 @@ fn a_cancelled_run_loads_nothing_and_is_not_tried_again() {
 }
 
 #[test]
+fn a_stop_in_the_middle_of_a_run_loses_nothing() {
+    let project = Project::with_source("type = 'command'\ncommand = ['/bin/sh', 'source.sh']", "");
+    project.write("rows", records(0..20_000));
+    project.write(
+        "source.sh",
+        r#"PATH=/usr/bin:/bin
+        grep -q given "$FRESHET_STATE" || cat rows
+        echo '{"given": true}' > "$FRESHET_STATE"
+        if [ ! -f started ]; then touch started; exec sleep 60; fi"#,
+    );
+    let daemon = Daemon::start(&project);
+    assert_eq!(daemon.post("job", "run"), 202);
+    eventually("the run has its rows", || project.path("started").exists());
+    daemon.stop();
+    assert!(project.ids("rows").is_empty());
+    project.run().succeeds();
+    assert!(project.ids("rows") == Vec::from_iter(0..20_000));
+}
+
+#[test]
 fn the_api_answers_no_other_site_and_no_one_without_its_token() {
     let project = with_job("");
     project.freshet("daemon --listen 0.0.0.0:0").fails(2, &["needs a token"]);

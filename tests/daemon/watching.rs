@@ -178,12 +178,3 @@ fn a_backlog_is_worked_off_in_steps_once_its_marker_lands() {
     assert_eq!(project.table("rows").commits.len(), 3);
     assert_eq!(project.path("landing").read_dir().unwrap().count(), 1);
 }
-
-#[test]
-fn a_stop_in_the_middle_of_a_run_loses_nothing() {
-    let project = watched("");
-    project.land("many", records(1..200_000));
-    Daemon::start(&project).stop();
-    project.run().succeeds();
-    assert!(project.ids("rows") == Vec::from_iter(0..200_000));
-}
