@@ -1,10 +1,11 @@
 //! Tables look after themselves, and lose nothing by it.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::support::store::Kind;
-use crate::support::{Project, records};
+use crate::support::{Project, eventually, records};
 
 const TABLE: &str = "lake/bronze/rows";
 
@@ -194,6 +195,7 @@ fn compaction_beside_merges_loses_no_update() {
         "janitor",
         "[resources.rows]\nglob = 'none'\nwrite_disposition = 'merge'\nprimary_key = 'id'",
     );
+    let has_compacted = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let loads = scope.spawn(|| {
             for id in 0..30 {
@@ -202,10 +204,15 @@ fn compaction_beside_merges_loses_no_update() {
                     format!("id,v\n{},{id}\n{},{id}\n", id % 7, id + 100),
                 );
                 project.run().succeeds();
+                // Compaction gives way to merges, and might lose every race.
+                if id == 15 {
+                    eventually("the janitor has compacted", || has_compacted.load(Relaxed));
+                }
             }
         });
         while !loads.is_finished() {
-            project.freshet("maintain janitor").succeeds();
+            let receipt = project.freshet("maintain janitor").succeeds().stdout;
+            has_compacted.fetch_or(receipt.contains("compacted"), Relaxed);
         }
     });
     let values = project.table("rows").values();
