@@ -1,7 +1,7 @@
 //! Children, cursors and the other keys of an endpoint.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::Json;
@@ -10,17 +10,25 @@ use axum::response::IntoResponse;
 use serde_json::json;
 
 use crate::support::api::{Api, rows};
+use crate::support::eventually;
 
 #[test]
 fn children_are_fetched_side_by_side_and_kept_in_order() {
-    let api = Api::start(|asked| match asked.uri.path().split('/').collect::<Vec<_>>()[2..] {
+    let is_last_asked = AtomicBool::new(false);
+    let api = Api::start(move |asked| match asked.uri.path().split('/').collect::<Vec<_>>()[2..] {
         ["rows"] => Json(
             json!([{"id": 1, "slug": "a/b?c"}, {"id": 2, "slug": "gone"}, {"id": 3, "slug": "é"}]),
         )
         .into_response(),
         ["rows", "gone", _] => StatusCode::NOT_FOUND.into_response(),
         ["rows", slug, "notes"] => {
-            std::thread::sleep(Duration::from_millis(if slug == "a%2Fb%3Fc" { 300 } else { 0 }));
+            // The first child gets its answer after the last.
+            if slug == "a%2Fb%3Fc" {
+                eventually("the last child is asked for", || is_last_asked.load(Relaxed));
+                std::thread::sleep(Duration::from_millis(50));
+            } else {
+                is_last_asked.store(true, Relaxed);
+            }
             Json(json!([{"id": asked.number_at("of"), "same": 0}])).into_response()
         }
         ["notes", id] => {
