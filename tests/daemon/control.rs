@@ -1,7 +1,7 @@
 //! Reloads, pauses, the API, the webhook and systemd's socket.
 
 use std::os::unix::net::UnixDatagram;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{add_job, hold_up, linger};
 use crate::support::daemon::Daemon;
@@ -42,11 +42,15 @@ fn systemd_hears_of_readiness_life_a_reload_and_the_stop() {
     project.write("secrets/step", "1h");
     let socket = UnixDatagram::bind(project.path("notify")).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    let hear = |words: &str| loop {
-        let mut message = [0; 256];
-        let length = socket.recv(&mut message).unwrap();
-        if String::from_utf8_lossy(&message[..length]).contains(words) {
-            break;
+    let hear = |words: &str| {
+        // The watchdog's messages keep the socket from timing out.
+        let (start, mut message) = (Instant::now(), [0; 256]);
+        loop {
+            let length = socket.recv(&mut message).unwrap();
+            if String::from_utf8_lossy(&message[..length]).contains(words) {
+                break;
+            }
+            assert!(start.elapsed() < PATIENCE, "gave up waiting for {words:?}");
         }
     };
     let path = project.path("notify");
@@ -70,14 +74,23 @@ fn commands_work_beside_the_daemon_and_a_pause_outlasts_it() {
     project.freshet("daemon --listen 127.0.0.1:0").fails(1, &["another daemon"]);
     project.freshet(&format!("health --listen {}", daemon.address)).succeeds();
     project.freshet("pause job").succeeds();
+    daemon.await_job("job", "state", "idle");
+    // By the time another job has loaded the file, the paused one has had its chance.
+    let only_loads = |daemon: &Daemon, witness| {
+        daemon.await_ids(witness, [1]);
+        [witness, "job"].into_iter().for_each(|job| daemon.await_job(job, "state", "idle"));
+        assert_eq!(project.ids("job"), [0; 0]);
+    };
+    add_job(&project, "before", "watch = true");
     project.land("a.jsonl", records([1]));
-    linger(500);
+    only_loads(&daemon, "before");
     daemon.stop();
 
+    project.remove("jobs/before.toml");
+    add_job(&project, "after", "watch = true");
     let daemon = Daemon::start(&project);
     project.freshet("status").succeeds().prints("paused");
-    linger(500);
-    assert_eq!(project.ids("job"), [0; 0]);
+    only_loads(&daemon, "after");
     project.remove("state");
     eventually("the pause is back", || project.freshet("status").stdout.contains("paused"));
     project.freshet("daemon --listen 127.0.0.1:0").fails(1, &["another daemon"]);
@@ -106,8 +119,10 @@ fn a_cancelled_run_loads_nothing_and_is_not_tried_again() {
     daemon.await_job("job", "state", "running");
     assert_eq!(daemon.post("job", "cancel"), 202);
     assert_eq!(daemon.await_runs("job", 1)[0]["status"], "stopped");
+    daemon.await_job("job", "state", "idle");
+    assert!(daemon.get("/api/jobs/job")["retry_at"].is_null());
     drop(lock);
-    linger(300);
+    assert_eq!(daemon.runs("job").len(), 1);
     assert_eq!(project.ids("job"), [0; 0]);
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::linger;
 use crate::support::daemon::Daemon;
-use crate::support::{Project, records};
+use crate::support::{Project, eventually, records};
 
 /// With no scan to fall back on.
 fn watched(keys: &str) -> Project {
@@ -22,6 +22,16 @@ fn start(project: &Project) -> Daemon<'_> {
     let daemon = Daemon::start(project);
     daemon.await_ids("rows", [0]);
     daemon
+}
+
+/// The second began after this call. Whatever run they start has ended too.
+fn await_two_scans(daemon: &Daemon) {
+    let last_scan = || daemon.get("/api/jobs/job")["last_scan"].clone();
+    for _ in 0..2 {
+        let before = last_scan();
+        eventually("the folder is scanned", || last_scan() != before);
+    }
+    daemon.await_job("job", "state", "idle");
 }
 
 #[test]
@@ -50,7 +60,7 @@ fn a_file_waits_until_its_writer_has_closed_it_even_across_a_restart() {
     project.run().succeeds().prints("slow is open for writing");
 
     let daemon = Daemon::start(&project);
-    linger(2500);
+    await_two_scans(&daemon);
     assert_eq!(project.ids("rows"), [0, 1]);
     slow.write_all(records([3]).as_bytes()).unwrap();
     drop(slow);
@@ -85,7 +95,7 @@ fn a_change_that_sends_no_event_is_found_by_a_scan_and_loaded_once() {
     daemon.await_ids("rows", 0..2);
     project.extend("first", &records([2]));
     daemon.await_ids("rows", 0..3);
-    linger(2500);
+    await_two_scans(&daemon);
     assert_eq!(project.ids("rows"), [0, 1, 2]);
 }
 
