@@ -287,7 +287,7 @@ fn an_abort_that_has_become_unsafe_can_be_withdrawn() {
 }
 
 #[test]
-fn a_pending_package_survives_a_vacuum() {
+fn a_pending_package_uploads_its_files_again_if_they_are_gone() {
     let project = Project::with_resource("glob = '*'");
     project.land("a.jsonl", orders(0..2));
     project.run_until("mirrored");

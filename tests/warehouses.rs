@@ -70,7 +70,7 @@ fn a_package_is_read_again_if_its_column_got_another_type(kind: Kind) {
     assert_eq!(project.table("rows").values(), json!([{"id": 1}, {"id": 2, "late": "5"}]));
 }
 
-fn conditions_go_to_the_database(kind: Kind) {
+fn each_condition_selects_its_rows(kind: Kind) {
     let project = project_on(kind, "");
     project.land("1.csv", "id,day,at,ok,name\n1,2024-01-01,2024-01-01T10:00:00.5Z,true,a\n2,2024-01-02,2024-01-02T10:00:00Z,false,\n3,,,,c\n");
     project.run().succeeds();
@@ -118,7 +118,7 @@ mod duckdb {
         names_and_values_stay_text: text_stays_text(KIND);
         a_package_is_all_or_nothing: a_failed_package_changes_no_table(KIND);
         a_misfit_is_read_again: a_package_is_read_again_if_its_column_got_another_type(KIND);
-        conditions_are_pushed_down: conditions_go_to_the_database(KIND);
+        conditions_select_the_right_rows: each_condition_selects_its_rows(KIND);
         looking_makes_no_file: {
             let project = project_on(KIND, "");
             project.land("1.jsonl", records([1]));
@@ -154,7 +154,7 @@ mod snowflake {
         names_and_values_stay_text: text_stays_text(KIND);
         a_package_is_all_or_nothing: a_failed_package_changes_no_table(KIND);
         a_misfit_is_read_again: a_package_is_read_again_if_its_column_got_another_type(KIND);
-        conditions_are_pushed_down: conditions_go_to_the_database(KIND);
+        conditions_select_the_right_rows: each_condition_selects_its_rows(KIND);
     }
 }
 

@@ -19,7 +19,7 @@ from test_dlt_sources import tables
 COMMANDS_NOT_RUN = {
     r"cargo install|pip wheel": "tests/install runs it",
     r"cargo test(?! a_real)": ".ci/run runs it",
-    r"cargo build --release": "tests/install makes the same build, through cargo install",
+    r"cargo build --release": "it is slow; tests/install builds the crate unoptimised, outside CI",
     r"sudo |journalctl ": "it changes or needs a host with systemd; test_deploy.py checks the unit",
     r"docker compose |export FRESHET_": "it needs Docker; test_deploy.py checks the files",
     r"kubectl ": "it needs a cluster; test_deploy.py checks the manifests and runs the pod's command",
