@@ -297,14 +297,8 @@ fn a_missing_or_mistyped_credential_is_an_error_that_shows_no_secret() {
     project.set_job("job", ROWS);
     project.land("1.jsonl", records([1]));
     project.run().succeeds();
-    for file in
-        ["state", "onelake"].iter().flat_map(|folder| walkdir::WalkDir::new(project.path(folder)))
-    {
-        let text =
-            String::from_utf8_lossy(&std::fs::read(file.unwrap().path()).unwrap_or_default())
-                .into_owned();
-        assert!(!text.contains(SECRET) && !text.contains("eyJ0b2tlbg"));
-    }
+    assert_eq!(project.files_holding(SECRET), ["jobs/job.toml"]);
+    assert_eq!(project.files_holding("eyJ0b2tlbg"), [""; 0]);
 }
 
 #[test]

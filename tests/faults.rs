@@ -15,7 +15,7 @@ const WAYS: [&str; 2] = [
 ];
 
 fn run_on_store(project: &Project, fault: String) -> Ran {
-    project.command("run job --json").env("FRESHET_STORE", fault).output().unwrap().into()
+    project.freshet_with("run job --json", &[("FRESHET_STORE", &fault)])
 }
 
 #[test]

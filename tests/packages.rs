@@ -144,8 +144,8 @@ fn an_abort_takes_any_way_to_write_back_and_the_next_run_loads_the_same_rows_onc
     }
 }
 
-#[test]
-fn an_abort_is_refused_where_undoing_is_unsafe() {
+/// `job` has merged these ids into `rows` twice. `other` merges the files `b*` into it.
+fn two_merging_jobs(ids: &[i64]) -> Project {
     let keys = |glob| {
         format!(
             "[resources.rows]\nglob = '{glob}'\nwrite_disposition = 'merge'\nprimary_key = 'id'"
@@ -154,9 +154,15 @@ fn an_abort_is_refused_where_undoing_is_unsafe() {
     let project = Project::with_job(&keys("a*"));
     project.set_job("other", &keys("b*"));
     for name in ["a1.jsonl", "a2.jsonl"] {
-        project.land(name, records([1, 2]));
+        project.land(name, records(ids.to_vec()));
         project.run().succeeds();
     }
+    project
+}
+
+#[test]
+fn an_abort_is_refused_where_undoing_is_unsafe() {
+    let project = two_merging_jobs(&[1, 2]);
     project.freshet("packages abort job 1").fails(1, &["newest down"]);
     project.land("b.jsonl", records([2]));
     project.freshet("run other").succeeds();
@@ -266,17 +272,7 @@ fn a_table_that_is_away_or_out_of_date_causes_no_duplicate_and_no_gap() {
 
 #[test]
 fn an_abort_that_has_become_unsafe_can_be_withdrawn() {
-    let keys = |glob| {
-        format!(
-            "[resources.rows]\nglob = '{glob}'\nwrite_disposition = 'merge'\nprimary_key = 'id'"
-        )
-    };
-    let project = Project::with_job(&keys("a*"));
-    project.set_job("other", &keys("b*"));
-    for name in ["a1.jsonl", "a2.jsonl"] {
-        project.land(name, records([1]));
-        project.run().succeeds();
-    }
+    let project = two_merging_jobs(&[1]);
     project.call_until("packages abort job 2", "sealed");
     project.land("b.jsonl", records([2]));
     project.freshet("run other").succeeds();

@@ -10,20 +10,9 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use serde_json::json;
 
-use crate::support::Project;
 use crate::support::api::{Api, rows};
 
 const KEY: &str = "s3cr/et+key";
-
-fn holds(project: &Project, text: &str) -> bool {
-    let files = ["state", "lake"]
-        .into_iter()
-        .flat_map(|folder| walkdir::WalkDir::new(project.path(folder)))
-        .flatten();
-    files
-        .filter_map(|file| std::fs::read(file.path()).ok())
-        .any(|bytes| memchr::memmem::find(&bytes, text.as_bytes()).is_some())
-}
 
 #[test]
 fn each_kind_of_credentials_stays_on_its_host() {
@@ -81,7 +70,8 @@ fn a_key_is_in_no_message_and_no_record_even_if_the_server_repeats_it() {
             let ran = project
                 .freshet_with("run job", &[("KEY", KEY), ("OPENLINEAGE_URL", "http://127.0.0.1:1")])
                 .fails(1, &[words, "/v1/rows"]);
-            assert!(!ran.stderr.contains("s3cr") && !holds(project, "s3cr"), "{}", ran.stderr);
+            assert!(!ran.stderr.contains("s3cr"), "{}", ran.stderr);
+            assert!(project.files_holding("s3cr").iter().all(|path| path == "jobs/job.toml"));
         }
     };
     check("400 Bad Request: bad");
@@ -198,7 +188,7 @@ fn a_new_refresh_token_is_stored_at_once_and_each_retry_is_signed_afresh() {
     assert_eq!(std::fs::read_to_string(project.path(file)).unwrap(), "refresh-2");
     assert_eq!(project.path(file).metadata().unwrap().permissions().mode() & 0o777, 0o600);
     project.run().succeeds();
-    assert!(
-        project.ids("rows") == [1] && !holds(&project, "refresh-") && !holds(&project, "access-")
-    );
+    assert_eq!(project.ids("rows"), [1]);
+    assert_eq!(project.files_holding("refresh-"), ["jobs/job.toml", file]);
+    assert_eq!(project.files_holding("access-"), [""; 0]);
 }

@@ -168,9 +168,7 @@ impl Project {
     }
 
     pub fn call_until(&self, arguments: &str, failpoint: &str) {
-        let ran = Ran::from(
-            self.command(arguments).env("FRESHET_FAILPOINT", failpoint).output().unwrap(),
-        );
+        let ran = self.freshet_with(arguments, &[("FRESHET_FAILPOINT", failpoint)]);
         assert_eq!(ran.status, Some(137), "{failpoint} was not reached: {}", ran.stderr);
     }
 
@@ -272,6 +270,12 @@ impl Ran {
             assert!(self.stderr.contains(word), "no {word:?} in: {}", self.stderr);
         }
         self
+    }
+
+    /// It succeeds, with these words on standard error.
+    #[track_caller]
+    pub fn warns(self, words: &[&str]) -> Self {
+        self.fails(0, words)
     }
 
     #[track_caller]

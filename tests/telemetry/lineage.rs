@@ -95,10 +95,10 @@ fn trouble_with_the_endpoint_is_told_once_with_its_cause() {
     let (project, endpoint) = (Project::with_resource("glob = '*'"), Receiver::start());
     let variables = [("OPENLINEAGE_URL", &*endpoint.url)];
     endpoint.answer_with(400);
-    let refused = project.freshet_with("run job", &variables).fails(0, &["are dropped", "400"]);
+    let refused = project.freshet_with("run job", &variables).warns(&["are dropped", "400"]);
     assert_eq!(refused.stderr.matches("warning").count(), 1);
     endpoint.answer_with(401);
-    project.freshet_with("run job", &variables).fails(0, &["wait for a later run", "401"]);
+    project.freshet_with("run job", &variables).warns(&["wait for a later run", "401"]);
     project.freshet_with("lineage --send", &variables).fails(1, &["401"]);
     let daemon = Daemon::with(&project, &variables);
     daemon.await_log("401");

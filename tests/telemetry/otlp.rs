@@ -149,6 +149,6 @@ fn a_collector_that_never_answers_fails_no_load() {
     let url = format!("http://{}", silent.local_addr().unwrap());
     project
         .freshet_with("run job", &[(ENDPOINT, &url), ("OPENLINEAGE_URL", &url)])
-        .fails(0, &["did not take everything", "wait for a later run"]);
+        .warns(&["did not take everything", "wait for a later run"]);
     assert_eq!(project.ids("rows"), [1]);
 }
