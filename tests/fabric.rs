@@ -9,7 +9,7 @@ use crate::support::daemon::Daemon;
 use crate::support::fabric::{LAKEHOUSE, SECRET, WORKSPACE, url_of};
 use crate::support::store::Kind;
 use crate::support::tables::Table;
-use crate::support::{Project, Ran, eventually, records};
+use crate::support::{LANDING, Project, Ran, eventually, header, records};
 
 const ROWS: &str = "[resources.rows]\nglob = '*'";
 
@@ -24,10 +24,8 @@ fn aim(project: &Project, url: &str, keys: &str, resources: &str) {
     let fabric = project.fabric();
     let credentials =
         if keys.contains("credentials") { String::new() } else { fabric.credentials() };
-    project.set_job("job", &format!(
-        "[source]\ntype = 'filesystem'\nurl = 'landing'\n[destination]\nurl = '{url}'\ndataset = 'bronze'\n{}\n{credentials}\n{keys}\n{resources}",
-        fabric.endpoints(),
-    ));
+    let destination = format!("url = '{url}'\n{}\n{credentials}\n{keys}", fabric.endpoints());
+    project.set_job("job", &(header(LANDING, &destination) + resources));
 }
 
 fn shortcuts(project: &Project) -> Vec<String> {
@@ -306,12 +304,7 @@ fn a_daemon_polls_onelake_and_renews_its_tokens_before_they_end() {
     let project = lakehouse();
     // A token is renewed halfway, so a request on a busy machine has seconds to arrive.
     project.fabric().world().token_seconds = 10;
-    let job = format!(
-        "trigger.watch = true\n[source]\ntype = 'filesystem'\n{}\n[destination]\ndataset = 'bronze'\n{}\n{ROWS}",
-        project.store.keys("in"),
-        project.store.keys("lake")
-    );
-    project.set_job("job", &job);
+    project.set_job("job", &project.job_from("in", &format!("trigger.watch = true\n{ROWS}")));
     project.write("freshet.toml", "daemon = { rescan_seconds = 1, settle_seconds = 0 }");
     let daemon = Daemon::start(&project);
     let load = |id| {
@@ -408,8 +401,8 @@ fn a_merge_reads_only_the_keys_of_files_that_it_leaves() {
 fn a_real_lakehouse_takes_a_merge_shortcuts_and_upkeep() {
     let (project, url) = (Project::with_job(ROWS), std::env::var("FRESHET_LAKEHOUSE").unwrap());
     let name = format!("freshet_test_{}", chrono::Utc::now().timestamp());
-    project.set_job("job", &format!(
-        "source = {{ type = 'filesystem', url = 'landing' }}\n# [source]\n[destination]\nurl = '{url}'\ndataset = 'freshet_test'\n\
+    project.write("jobs/job.toml", format!(
+        "source = {{ type = 'filesystem', url = 'landing' }}\n[destination]\nurl = '{url}'\ndataset = 'freshet_test'\n\
          credentials.type = 'azure_cli'\n[resources.{name}]\nglob = '*'\nwrite_disposition = 'merge'\nprimary_key = 'id'"
     ));
     let call = |arguments| {

@@ -3,15 +3,13 @@
 use serde_json::{Value, json};
 
 use crate::support::store::Kind;
-use crate::support::{Project, parquet, records};
+use crate::support::{LANDING, Project, header, parquet, records};
 
 const REPLACE: &str = "write_disposition = 'replace'";
 
 fn set_job(project: &Project, destination: &str, resources: &str) {
-    let lake = project.store.keys("lake");
-    project.set_job("job", &format!(
-        "[source]\ntype = 'filesystem'\nurl = 'landing'\n[destination]\ntype = 'filesystem'\ndataset = 'bronze'\n{lake}\n{destination}\n{resources}"
-    ));
+    let keys = format!("type = 'filesystem'\n{}\n{destination}", project.store.keys("lake"));
+    project.set_job("job", &(header(LANDING, &keys) + resources));
 }
 
 fn project_with(destination: &str, keys: &str) -> Project {

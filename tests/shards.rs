@@ -325,10 +325,7 @@ fn a_source_that_cannot_be_cut_is_read_at_the_commit() {
 
 pub fn work_apart(kind: Kind) {
     let (project, worker) = (Project::on(kind), Project::empty());
-    let [landing, lake] = ["landing", "lake"].map(|folder| project.store.keys(folder));
-    let job = format!(
-        "[source]\ntype = 'filesystem'\n{landing}\n[destination]\ndataset = 'bronze'\n{lake}\n[resources.rows]\nglob = '*'"
-    );
+    let job = project.job_from("landing", "[resources.rows]\nglob = '*'");
     [&project, &worker].iter().for_each(|own| own.set_job("job", &job));
     project.put("landing/a.jsonl", records(0..20_000));
     project.put("landing/b.csv", "id\n20000\n");

@@ -8,12 +8,7 @@ use crate::{acceptance, campaign, recovery};
 
 fn reads_files_from(kind: Kind) {
     let project = Project::on(kind);
-    let job = format!(
-        "[source]\ntype = 'filesystem'\n{}\n[destination]\ndataset = 'bronze'\n{}\n[resources.rows]\nglob = '**'",
-        project.store.keys(""),
-        project.store.keys("lake"),
-    );
-    project.set_job("job", &job);
+    project.set_job("job", &project.job_from("", "[resources.rows]\nglob = '**'"));
     project.put("in/a b&c+100%.jsonl", records(0..3));
     project.put("in/deep/größe.parquet", parquet::from_lines("{\"id\": \"Int64\"}\n{\"id\": 3}"));
     project.put("in/empty.csv", "");
@@ -35,13 +30,8 @@ fn moves_large_files(kind: Kind) {
     let mut row =
         |id| format!("{id},{}\n", String::from_iter((0..40_000).map(|_| random.alphanumeric())));
     project.put("in/large.csv", format!("id,noise\n{}", String::from_iter((0..500).map(&mut row))));
-    let job = format!(
-        "[source]\ntype = 'filesystem'\n{}\n[destination]\ndataset = 'bronze'\n{}\n\
-         [resources.rows]\nglob = '*'\nwrite_disposition = 'merge'\nprimary_key = 'id'",
-        project.store.keys("in"),
-        project.store.keys("lake"),
-    );
-    project.set_job("job", &job);
+    let rows = "[resources.rows]\nglob = '*'\nwrite_disposition = 'merge'\nprimary_key = 'id'";
+    project.set_job("job", &project.job_from("in", rows));
     project.call_until("run job", "uploaded");
     project.run().succeeds();
     project.put("in/more.csv", "id,noise\n7,quiet\n500,new\n");

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::store::{Kind, Store};
 use crate::support::tables::Table;
-use crate::support::{Project, records};
+use crate::support::{LANDING, Project, header, records};
 use crate::{acceptance, campaign, recovery, write_model};
 
 fn project_on(kind: Kind, keys: &str) -> Project {
@@ -147,8 +147,8 @@ mod snowflake {
         variants_evolve: nested_columns_gain_fields(&project_on(KIND, "nested_types = 'native'"));
         structured_columns_evolve: {
             let project = Project::on(KIND);
-            let header = format!("[source]\ntype = 'filesystem'\nurl = 'landing'\n[destination]\ndataset = 'bronze'\n{}", project.store.keys(""));
-            project.set_job("job", &format!("{header}\nuse_nested_types = true\n[resources.rows]\nglob = '*'\nnested_types = 'native'"));
+            let header = header(LANDING, &project.store.keys(""));
+            project.set_job("job", &format!("{header}use_nested_types = true\n[resources.rows]\nglob = '*'\nnested_types = 'native'"));
             nested_columns_gain_fields(&project);
         };
         names_and_values_stay_text: text_stays_text(KIND);

@@ -22,6 +22,8 @@ use tempfile::TempDir;
 use store::{Kind, Store};
 use tables::Table;
 
+pub const LANDING: &str = "url = 'landing'";
+
 pub struct Project {
     folder: TempDir,
     pub store: Store,
@@ -88,12 +90,14 @@ impl Project {
 
     /// Unless the job has a source, it loads from `landing` into `lake/bronze`.
     pub fn set_job(&self, name: &str, job: &str) {
-        let lake = self.store.keys("lake");
-        let header = format!(
-            "[source]\ntype = 'filesystem'\nurl = 'landing'\n[destination]\ndataset = 'bronze'\n{lake}\n"
-        );
+        let header = header(LANDING, &self.store.keys("lake"));
         let header = if job.contains("[source]") { "" } else { &header };
         self.write(&format!("jobs/{name}.toml"), format!("{job}\n{header}"));
+    }
+
+    /// A job that loads from a folder of the store into its `lake/bronze`.
+    pub fn job_from(&self, folder: &str, keys: &str) -> String {
+        format!("{keys}\n{}", header(&self.store.keys(folder), &self.store.keys("lake")))
     }
 
     pub fn write(&self, relative: &str, content: impl AsRef<[u8]>) {
@@ -287,6 +291,13 @@ impl Ran {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap()
     }
+}
+
+/// The part of a job that loads files into the dataset `bronze`, with these keys for each end.
+pub fn header(source: &str, destination: &str) -> String {
+    format!(
+        "[source]\ntype = 'filesystem'\n{source}\n[destination]\ndataset = 'bronze'\n{destination}\n"
+    )
 }
 
 /// JSON lines that hold nothing but these ids.
