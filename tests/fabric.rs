@@ -4,12 +4,11 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use crate::recovery::orders;
 use crate::support::daemon::Daemon;
 use crate::support::fabric::{LAKEHOUSE, SECRET, WORKSPACE, url_of};
 use crate::support::store::Kind;
 use crate::support::tables::Table;
-use crate::support::{LANDING, Project, Ran, eventually, header, records};
+use crate::support::{LANDING, Project, Ran, eventually, header, orders, records};
 
 const ROWS: &str = "[resources.rows]\nglob = '*'";
 

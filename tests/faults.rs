@@ -6,8 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use crate::recovery::{assert_holds, orders};
-use crate::support::{Project, Ran};
+use crate::support::{Project, Ran, assert_holds, orders};
 
 const WAYS: [&str; 2] = [
     "glob = '*'",

@@ -12,6 +12,7 @@ mod doubts;
 mod fabric;
 mod faults;
 mod files;
+mod intake;
 mod merges;
 mod model;
 mod packages;

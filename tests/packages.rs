@@ -2,10 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::recovery::{assert_holds, orders};
 use crate::support::daemon::Daemon;
 use crate::support::facts::{self, Stamps};
-use crate::support::{Project, records};
+use crate::support::{Project, assert_holds, orders, records};
 
 const TWO: &str = "[resources.rows]\nglob = '*.jsonl'\n[resources.tags]\nglob = '*.csv'\n";
 const MAPPING: &str = "delta.columnMapping.mode";

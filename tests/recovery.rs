@@ -5,19 +5,10 @@ use std::process::Stdio;
 use serde_json::json;
 
 use crate::support::store::Kind;
-use crate::support::{Project, Ran, records};
+use crate::support::{Project, Ran, assert_holds, orders, records};
 
 const FAILPOINTS: [&str; 6] =
     ["staged", "uploaded", "sealed", "mirrored", "planned", "child_committed"];
-
-pub fn orders(ids: std::ops::Range<i64>) -> String {
-    ids.map(|id| format!("{}\n", json!({"id": id, "items": [{"id": id}]}))).collect()
-}
-
-pub fn assert_holds(project: &Project, ids: std::ops::Range<i64>) {
-    assert_eq!(project.ids("rows"), Vec::from_iter(ids.clone()));
-    assert_eq!(project.ids("rows__items"), Vec::from_iter(ids));
-}
 
 #[test]
 fn a_crash_at_any_step_loads_each_row_once() {

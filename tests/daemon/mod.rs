@@ -1,7 +1,6 @@
 //! The daemon runs jobs when their triggers fire, and stops cleanly.
 
 mod control;
-mod intake;
 mod triggers;
 mod watching;
 

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant, SystemTime};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use store::{Kind, Store};
@@ -303,6 +303,18 @@ pub fn header(source: &str, destination: &str) -> String {
 /// JSON lines that hold nothing but these ids.
 pub fn records(ids: impl IntoIterator<Item = i64>) -> String {
     ids.into_iter().map(|id| format!("{{\"id\": {id}}}\n")).collect()
+}
+
+/// JSON lines with these ids, each with one item of the same id.
+pub fn orders(ids: std::ops::Range<i64>) -> String {
+    ids.map(|id| format!("{}\n", json!({"id": id, "items": [{"id": id}]}))).collect()
+}
+
+/// The tables hold just these [`orders`].
+#[track_caller]
+pub fn assert_holds(project: &Project, ids: std::ops::Range<i64>) {
+    assert_eq!(project.ids("rows"), Vec::from_iter(ids.clone()));
+    assert_eq!(project.ids("rows__items"), Vec::from_iter(ids));
 }
 
 #[track_caller]

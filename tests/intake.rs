@@ -1,6 +1,7 @@
-//! Markers, steps and `after_load`, which hold for `freshet run` too.
+//! Markers, steps and `after_load`, which need no daemon.
 
-use super::linger;
+use std::time::Duration;
+
 use crate::support::store::Kind;
 use crate::support::{Project, records};
 
@@ -19,7 +20,7 @@ fn a_marker_gates_its_batch_and_not_the_next() {
     {
         let project = Project::with_resource(&format!("glob = '**/*'\nmarker = '{marker}'"));
         for (id, file, marker) in [(1, "day/a.jsonl", first), (2, "day/b.jsonl", second)] {
-            linger(20);
+            std::thread::sleep(Duration::from_millis(20));
             project.land(file, records([id]));
             project.run().succeeds().prints(&format!("{file} has no marker"));
             project.land(marker, "");
