@@ -7,7 +7,7 @@ import sqlite3
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -27,19 +27,26 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def wait_until(is_so: Callable[[], object], what: str = "it is so") -> None:
+    deadline = time.monotonic() + 60
+    while not is_so():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting until {what}")
+        time.sleep(0.05)
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @contextmanager
 def serving(
     command: list[str], port: int, settings: dict[str, str], stop: int = signal.SIGKILL
 ) -> Iterator[None]:
     server = subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.DEVNULL)
     try:
-        for _ in range(600):
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            time.sleep(0.1)
-        else:
-            raise TimeoutError(f"{command[0]} did not start")
+        wait_until(lambda: is_listening(port), f"{command[0]} listens")
         yield
     finally:
         server.send_signal(stop)
@@ -130,8 +137,8 @@ def postgres() -> Iterator[tuple[str, Path]]:
         url = f"postgresql://freshet:{PASSWORD}@127.0.0.1:{port}/postgres"
         # On this signal it ends at once, and takes its own processes along.
         with serving(as_server_user(folder, start.split()), port, {}, signal.SIGQUIT):
-            while subprocess.run([programs / "pg_isready", "-qd", url], check=False).returncode:
-                time.sleep(0.1)
+            ask = [f"{programs}/pg_isready", "-qd", url]
+            wait_until(lambda: subprocess.call(ask) == 0, "PostgreSQL is ready")
             yield url, Path(folder, "ca.pem")
 
 

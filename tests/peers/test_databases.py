@@ -271,11 +271,14 @@ def test_a_daemon_stops_while_its_query_waits_for_a_lock(project, postgres):
     project.run("[trigger]\ncron = '* * * * * *'")
     command = [os.environ["FRESHET"], "-C", project.root, "daemon", "--listen", "127.0.0.1:0"]
     with postgres.connection.transaction(), subprocess.Popen(command) as daemon:
-        postgres.run("LOCK rows")
-        while not postgres.run("SELECT 1 FROM pg_locks WHERE NOT granted").fetchall():
-            assert daemon.poll() is None
-        daemon.terminate()
-        assert daemon.wait(timeout=15) == 0
+        try:
+            postgres.run("LOCK rows")
+            waiting = "SELECT 1 FROM pg_locks WHERE NOT granted"
+            servers.wait_until(lambda: postgres.run(waiting).fetchall(), "the query waits")
+            daemon.terminate()
+            assert daemon.wait(timeout=15) == 0
+        finally:
+            daemon.kill()
 
 
 def test_a_table_in_another_schema_is_pointed_to(project, db):

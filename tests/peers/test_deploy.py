@@ -7,14 +7,13 @@ import shlex
 import signal
 import subprocess
 import sys
-import time
 import tomllib
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
-from servers import free_port
+from servers import free_port, wait_until
 
 ROOT = Path(__file__).parents[2]
 TOOLS = Path(sys.executable).parent
@@ -30,13 +29,6 @@ def output(*command, **settings):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr
-
-
-def wait_until(is_so):
-    deadline = time.monotonic() + 20
-    while not is_so():
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.05)
 
 
 @contextmanager
