@@ -6,8 +6,11 @@ import os
 import shutil
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import partial
 
 import pytest
 import servers
@@ -19,6 +22,20 @@ UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 
 class Variant(str):
     """It is expected in the column's text variant, beside a null."""
+
+
+@contextmanager
+def meanwhile(*work):
+    """Each runs in a thread, until the event that it is given is set. Its failure fails the test."""
+    is_done = threading.Event()
+    with ThreadPoolExecutor(len(work)) as threads:
+        outcomes = [threads.submit(own, is_done) for own in work]
+        try:
+            yield
+        finally:
+            is_done.set()
+    for outcome in outcomes:
+        outcome.result()
 
 
 def utc(*parts):
@@ -176,25 +193,18 @@ def test_an_open_transaction_holds_the_window_however_far_the_cursor_moves(
 
 def test_rows_land_once_while_writers_commit_out_of_order(project, postgres):
     postgres.run("CREATE TABLE rows (id bigserial PRIMARY KEY)")
-    keys, is_done = "incremental = { cursor_path = 'id', window = 20 }", threading.Event()
+    keys = "incremental = { cursor_path = 'id', window = 20 }"
 
-    def write(pause):
+    def write(pause, is_done):
         with servers.connect(postgres.url) as db:
             while not is_done.is_set():
                 with db.transaction():
                     db.execute("INSERT INTO rows DEFAULT VALUES")
                     is_done.wait(pause)
 
-    writers = [threading.Thread(target=write, args=[pause]) for pause in (0.02, 0.3, 1.1)]
-    for writer in writers:
-        writer.start()
-    try:
+    with meanwhile(*(partial(write, pause) for pause in (0.02, 0.3, 1.1))):
         for _ in range(25):
             project.run(keys)
-    finally:
-        is_done.set()
-        for writer in writers:
-            writer.join()
     project.run(keys)
     assert project.ids() == sorted(id for (id,) in postgres.run("SELECT id FROM rows"))
 
@@ -227,19 +237,13 @@ def test_ranges_share_one_snapshot(project, postgres):
         "CREATE TABLE rows AS SELECT id, repeat('x', 1000) FROM generate_series(1, 20000) id"
     )
     project.source += "\nconnections = 3"
-    is_done = threading.Event()
 
-    def move_rows():
+    def move_rows(is_done):
         while not is_done.is_set():
             postgres.run("UPDATE rows SET id = id WHERE random() < 0.01")
 
-    mover = threading.Thread(target=move_rows)
-    mover.start()
-    try:
+    with meanwhile(move_rows):
         project.run()
-    finally:
-        is_done.set()
-        mover.join()
     assert project.ids() == list(range(1, 20_001))
 
 
@@ -247,23 +251,17 @@ def test_ranges_share_one_snapshot(project, postgres):
 def test_a_table_that_is_being_reloaded_never_looks_empty(project, postgres, width):
     fill = f"SELECT id, repeat('x', {width}) FROM generate_series(1, 20000) id"
     postgres.run(f"CREATE TABLE rows AS {fill}")
-    is_done = threading.Event()
 
-    def reload():
+    def reload(is_done):
         while not is_done.is_set():
             postgres.run(
                 f"BEGIN; TRUNCATE rows; INSERT INTO rows {fill}; SELECT pg_sleep(0.1); END"
             )
 
-    loader = threading.Thread(target=reload)
-    loader.start()
-    try:
+    with meanwhile(reload):
         for _ in range(3):
             project.run("write_disposition = 'replace'")
             assert project.ids() == list(range(1, 20_001))
-    finally:
-        is_done.set()
-        loader.join()
 
 
 def test_a_daemon_stops_while_its_query_waits_for_a_lock(project, postgres):
