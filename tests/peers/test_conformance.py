@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-import time
 
 import pyarrow as pa
 import pytest
@@ -189,15 +188,9 @@ def test_a_new_column_arrives(project, source):
 
 
 def test_a_kill_at_any_stage_leaves_each_row_once(project, source):
-    stages = ["staged", "uploaded", "sealed", "root_committed", 0.02, 0.1]
+    stages = ["staged", "uploaded", "sealed", "mirrored", "planned", "root_committed"]
     for round, stage in enumerate(stages):
         source.add(rows(1000 * round, 1000 * (round + 1)))
-        if isinstance(stage, str):
-            assert project.start(source.keys, FRESHET_FAILPOINT=stage).wait() == 137
-        else:
-            process = project.start(source.keys)
-            time.sleep(stage)
-            process.kill()
-            process.wait()
+        assert project.start(source.keys, FRESHET_FAILPOINT=stage).wait() == 137
     project.run(source.keys)
     assert project.ids() == list(range(1000 * len(stages)))
