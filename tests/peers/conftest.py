@@ -7,6 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import servers
+from checkout import freshet_in
 from deltalake import DeltaTable, QueryBuilder
 
 
@@ -28,6 +29,13 @@ class Project:
     def land(self, records):
         self.next_file("jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
 
+    def command(self, *arguments):
+        return freshet_in(self.root, *arguments)
+
+    def freshet(self, *arguments):
+        """What it prints. It must succeed."""
+        return subprocess.check_output(self.command(*arguments), text=True)
+
     def start(self, keys="", *arguments, **variables):
         source = self.source or 'type = "filesystem"\nurl = "landing"'
         glob = "" if self.source else 'glob = "*"'
@@ -35,7 +43,7 @@ class Project:
             'destination = { url = "lake", dataset = "bronze" }\n'
             f"[source]\n{source}\n[resources.rows]\n{glob}\n{keys}\n"
         )
-        command = [os.environ["FRESHET"], "-C", self.root, "run", "job", *arguments]
+        command = self.command("run", "job", *arguments)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(command, text=True, env=os.environ | variables, **pipes)
 

@@ -17,9 +17,9 @@ import s3fs
 import servers
 import tomlkit
 from api import api
+from checkout import ROOT
 from deltalake import write_deltalake
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 

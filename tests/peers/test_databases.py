@@ -267,7 +267,7 @@ def test_a_table_that_is_being_reloaded_never_looks_empty(project, postgres, wid
 def test_a_daemon_stops_while_its_query_waits_for_a_lock(project, postgres):
     postgres.run("CREATE TABLE rows (id int)")
     project.run("[trigger]\ncron = '* * * * * *'")
-    command = [os.environ["FRESHET"], "-C", project.root, "daemon", "--listen", "127.0.0.1:0"]
+    command = project.command("daemon", "--listen", "127.0.0.1:0")
     with postgres.connection.transaction(), subprocess.Popen(command) as daemon:
         try:
             postgres.run("LOCK rows")
@@ -381,8 +381,7 @@ def test_shards_leave_what_has_changed_since_their_plan_to_the_next_run(project,
         database.run(f"INSERT INTO {database.rows} VALUES {values}")
 
     def shards(line):
-        command = [os.environ["FRESHET"], "-C", project.root, "shards", *line.split()]
-        return subprocess.check_output(command, text=True)
+        return project.freshet("shards", *line.split())
 
     add("09:00:00", 1, 50, 100)
     assert "3 shards" in shards("plan job --shards 3")

@@ -1,9 +1,7 @@
 """Delta tables of other writers as a source."""
 
 import json
-import os
 import shutil
-import subprocess
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -99,8 +97,7 @@ def test_the_change_feed_carries_inserts_updates_and_deletes(project, source, di
     check()
     write(source, [1, 9], "anew", mode="overwrite")
     check()
-    rewind = [os.environ["FRESHET"], "-C", project.root, "state", "rewind", "job", "rows"]
-    subprocess.run(rewind, check=True)
+    project.freshet("state", "rewind", "job", "rows")
     project.run(f"{FEED}'{disposition}'", fails="would miss deletions")
     project.run(f"{FEED}'{disposition}'", "--full-refresh")
     shutil.rmtree(source)

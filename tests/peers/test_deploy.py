@@ -13,9 +13,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
+from checkout import ROOT
 from servers import free_port, wait_until
 
-ROOT = Path(__file__).parents[2]
 TOOLS = Path(sys.executable).parent
 UNIT = (ROOT / "deploy/systemd/freshet.service").read_text()
 DOCKERFILE = ROOT / "deploy/container/Dockerfile"

@@ -4,10 +4,9 @@ import json
 import tomllib
 
 import dlt
-import pyarrow as pa
 import pytest
 from api import api
-from deltalake import DeltaTable, QueryBuilder
+from delta_tables import tables
 from dlt.sources.rest_api import rest_api_source
 from dlt.sources.sql_database import sql_table
 
@@ -15,21 +14,6 @@ from dlt.sources.sql_database import sql_table
 @pytest.fixture(autouse=True)
 def no_telemetry(monkeypatch):
     monkeypatch.setenv("RUNTIME__DLTHUB_TELEMETRY", "false")
-
-
-def tables(dataset):
-    """Each table's types and rows, without the bookkeeping."""
-
-    def read(path):
-        found = QueryBuilder().register("t", DeltaTable(path)).execute("SELECT * FROM t")
-        rows = pa.table(found.read_all())
-        rows = rows.select(sorted(name for name in rows.column_names if "_dlt_" not in name))
-        # A listed difference: dlt keeps a timestamp without a zone as that.
-        zoned = {pa.timestamp("us"): pa.timestamp("us", "UTC")}
-        rows = rows.cast(pa.schema((f.name, zoned.get(f.type, f.type)) for f in rows.schema))
-        return rows.schema.types, sorted(rows.to_pylist(), key=str)
-
-    return {log.parent.name: read(log.parent) for log in dataset.glob("*/_delta_log")}
 
 
 def assert_same_tables(project, keys, source):

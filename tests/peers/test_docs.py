@@ -11,9 +11,10 @@ from pathlib import Path
 
 import manual
 import pytest
+from checkout import ROOT
+from delta_tables import tables
 from deltalake import DeltaTable
-from manual import BLOCKS, FENCE, PAGES, ROOT, Reader
-from test_dlt_sources import tables
+from manual import BLOCKS, FENCE, PAGES, Reader
 
 # Lines of sh blocks, by how they start. They are linted, and the files and freshet commands in them checked.
 COMMANDS_NOT_RUN = {

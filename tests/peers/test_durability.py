@@ -1,6 +1,5 @@
 """The order of system calls shows that nothing counts as durable before it is."""
 
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -11,7 +10,7 @@ CALLS = "fsync,fdatasync,link,linkat,mkdir,mkdirat,pwrite64"
 def calls_of_a_run(project):
     log = project.root / "calls"
     trace = ["strace", "-f", "-y", "-z", "-s", "0", "-o", log, "-e", f"trace={CALLS}"]
-    subprocess.run([*trace, os.environ["FRESHET"], "-C", project.root, "run", "job"], check=True)
+    subprocess.run([*trace, *project.command("run", "job")], check=True)
     for name, arguments in re.findall(r"^\d+ +(\w+)\((.*)\) += ", log.read_text(), re.MULTILINE):
         paths = re.findall(r'"(/[^"]*)"', arguments) or re.findall(r"<(/[^>]*)>", arguments)
         yield name, [Path(path) for path in paths]

@@ -2,18 +2,16 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import servers
+from checkout import ROOT, freshet_in
 from deltalake import DeltaTable
 from jsonschema import Draft7Validator
-
-ROOT = Path(__file__).parents[2]
+from manual import BLOCKS
 
 
 def test_each_example_loads_its_rows(tmp_path):
@@ -23,8 +21,8 @@ def test_each_example_loads_its_rows(tmp_path):
     serve = f"{sys.executable} -m http.server {port} --bind 127.0.0.1 --directory {jobs}/sample/api"
     with servers.serving(serve.split(), port, {}):
         for job in sorted(jobs.glob("*.toml")) * 2:
-            subprocess.run([os.environ["FRESHET"], "-C", tmp_path, "run", job.stem], check=True)
-        subprocess.run([os.environ["FRESHET"], "-C", tmp_path, "check"], check=True)
+            subprocess.run(freshet_in(tmp_path, "run", job.stem), check=True)
+        subprocess.run(freshet_in(tmp_path, "check"), check=True)
 
     def count(table):
         return DeltaTable(tmp_path / "lake" / table).count()
@@ -42,8 +40,7 @@ def test_the_schema_that_init_points_editors_to_takes_every_job_in_the_docs(tmp_
     schema = json.loads((tmp_path / "jobs" / path).read_text())
     Draft7Validator.check_schema(schema)
     texts = [job.read_text() for job in ROOT.glob("jobs/*.toml")]
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        texts += re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)
+    texts += [block.text for block in BLOCKS if block.language == "toml"]
     jobs = [job for job in map(tomllib.loads, texts) if {"source", "resources"} & job.keys()]
     assert len(jobs) > 15
     validator, rest = Draft7Validator(schema), {"source": "shared", "destination": "shared"}

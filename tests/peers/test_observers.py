@@ -9,16 +9,15 @@ import time
 import urllib.parse
 import urllib.request
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 import yaml
+from checkout import ROOT, freshet_in
 from jsonschema import Draft202012Validator
 from playwright.sync_api import expect, sync_playwright
 from referencing import Registry, Resource
 from servers import free_port, serving
 
-ROOT = Path(__file__).parents[2]
 SCHEMAS = ROOT.parent / "shared" / "openlineage"
 MARKUP = "<img src=x onerror=alert(1)>"
 TOKEN = "0123456789abcdef"
@@ -65,7 +64,7 @@ class Shop:
         (self.root / "landing" / job / name).write_text("".join(lines))
 
     def call(self, *arguments, **variables):
-        command = [os.environ["FRESHET"], "-C", self.root, *arguments]
+        command = freshet_in(self.root, *arguments)
         subprocess.run(command, env=self.environment | variables, capture_output=True, check=False)
 
     def jam(self):
@@ -81,7 +80,7 @@ class Shop:
     @contextmanager
     def daemon(self, **variables):
         port = free_port()
-        command = [os.environ["FRESHET"], "-C", self.root, "daemon", f"--listen=127.0.0.1:{port}"]
+        command = freshet_in(self.root, "daemon", f"--listen=127.0.0.1:{port}")
         with serving(command, port, self.environment | variables):
             yield f"127.0.0.1:{port}"
 

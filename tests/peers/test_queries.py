@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import subprocess
 
 import duckdb
 import polars as pl
@@ -22,13 +21,8 @@ GROUP BY 1, 2 ORDER BY 1, 2 NULLS FIRST
 """
 
 
-def freshet(project, *arguments):
-    command = [os.environ["FRESHET"], "-C", project.root, *arguments]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-
-
 def answer(project, sql):
-    return [json.loads(line) for line in freshet(project, "query", "--json", sql).splitlines()]
+    return [json.loads(line) for line in project.freshet("query", "--json", sql).splitlines()]
 
 
 def load(project, table, destination, records):
@@ -37,7 +31,7 @@ def load(project, table, destination, records):
         f"destination = {{ {destination} }}\n[source]\ntype = 'filesystem'\nurl = 'landing'\n"
         f"[resources.{table}]\nglob = '{table}.json'"
     )
-    freshet(project, "run", table)
+    project.freshet("run", table)
 
 
 def test_a_join_of_three_destinations_gives_duckdbs_answer(project):
@@ -88,5 +82,5 @@ def test_the_tables_of_other_writers_are_read(project):
     assert answer(project, "SELECT * FROM bronze.naive WHERE \"A b\" = 'x'") == [
         {"id": 1, "at": "1970-01-01T00:00:00Z", "A b": "x"}
     ]
-    freshet(project, "query", "SELECT count(*) AS n FROM bronze.naive", "-o", "n.parquet")
+    project.freshet("query", "SELECT count(*) AS n FROM bronze.naive", "-o", "n.parquet")
     assert pq.read_table(project.root / "n.parquet").to_pylist() == [{"n": 2}]

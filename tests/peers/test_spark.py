@@ -46,7 +46,7 @@ def test_a_cluster_that_loses_an_executor_gives_the_tables_of_a_local_run(projec
                 " secret_access_key = '${KEY}' }\n"
                 f"[resources.rows]\nglob = '*'\nprimary_key = 'id'\n{keys}"
             )
-            command = [os.environ["FRESHET"], "-C", project.root, "run", name, "--json"]
+            command = project.command("run", name, "--json")
             variables = os.environ | settings | {"KEY": servers.KEY}
             done = subprocess.run(command, env=variables, capture_output=True, check=False)
             assert done.returncode == 0, done.stderr.decode()
