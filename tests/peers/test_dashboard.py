@@ -3,7 +3,6 @@
 import os
 import shutil
 import sqlite3
-import time
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -118,10 +117,14 @@ def test_it_pages_through_500_jobs_and_100_000_runs(shop, page):
                 json_set(report, '$.run_id', '' || i, '$.job', printf('job%03d', i % 495))
             FROM n, runs WHERE id = 1""")
     with shop.daemon() as address:
-        views = {"jobs": 50, "jobs?from=450": 50, "jobs/job007": 20, "runs?before=500": 50}
-        for view, rows in views.items():
+        for view, rows, place, words in [
+            ("jobs", 50, ".pager", "1–50 of 500"),
+            ("jobs?from=450", 50, ".pager", "451–500 of 500"),
+            ("jobs/job007", 20, "h1", "job007"),
+            # Run 499 comes first, and 499 % 495 is 4.
+            ("runs?before=500", 50, "tbody tr", "job004"),
+        ]:
             page.goto("about:blank")
-            started = time.perf_counter()
             page.goto(f"http://{address}/#/{view}")
             expect(page.locator("tbody tr")).to_have_count(rows)
-            print(f"{view}: {time.perf_counter() - started:.2f} s")
+            expect(page.locator(place).first).to_contain_text(words)
