@@ -11,7 +11,7 @@ use roaring::RoaringTreemap;
 
 use crate::error::{Error, Result};
 use crate::format::parquet::row_groups;
-use crate::format::{Batches, Role};
+use crate::format::{Batches, Role, flattened};
 use crate::package::Bounds;
 use crate::schema::{Column, ColumnType, conform};
 use crate::storage::{Blob, Storage};
@@ -123,17 +123,10 @@ pub fn conformed(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch>
 
 /// The rows of Parquet files, one file after another.
 pub fn read_parquet(files: Vec<Blob>, schema: SchemaRef) -> Batches {
-    fn flat<T, I: IntoIterator<Item = Result<T>>>(
-        made: Result<I>,
-    ) -> impl Iterator<Item = Result<T>> {
-        let (items, error) =
-            made.map_or_else(|error| (None, Some(error)), |items| (Some(items), None));
-        items.into_iter().flatten().chain(error.map(Err))
-    }
     let groups = files
         .into_iter()
-        .flat_map(|file| flat(row_groups(&file).map(|groups| groups.into_iter().map(Ok))));
-    let batches = groups.flat_map(|group| flat(group.and_then(|group| group.batches())));
+        .flat_map(|file| flattened(row_groups(&file).map(|groups| groups.into_iter().map(Ok))));
+    let batches = groups.flat_map(|group| flattened(group.and_then(|group| group.batches())));
     Box::new(batches.map(move |batch| conformed(&batch?, &schema)))
 }
 

@@ -76,6 +76,14 @@ pub fn in_slices(
     })
 }
 
+/// The items, or else the error as the only one.
+pub fn flattened<T>(
+    made: Result<impl IntoIterator<Item = Result<T>>>,
+) -> impl Iterator<Item = Result<T>> {
+    let (items, error) = made.map_or_else(|error| (None, Some(error)), |items| (Some(items), None));
+    items.into_iter().flatten().chain(error.map(Err))
+}
+
 /// Runs `work` on a thread of its own, a few batches ahead of the reader.
 pub fn produce(work: impl FnOnce(&Outlet) -> Result<()> + Send + 'static) -> Result<Batches> {
     let receiver = spawn(work)?;

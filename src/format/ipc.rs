@@ -1,19 +1,16 @@
-//! Arrow IPC and Avro files, whose libraries make batches.
+//! Arrow IPC files.
 
 use std::fs::File;
-use std::io::{BufReader, Read};
-use std::os::unix::fs::FileExt;
+use std::io::Read;
 use std::path::Path;
 
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
-use arrow_avro::reader::ReaderBuilder;
 
-use super::{BATCH_ROWS, Batches, damaged, decoded, in_slices};
+use super::{Batches, damaged, decoded, in_slices};
 use crate::error::Result;
 
-const SYNC_BYTES: usize = 16;
 const FILE_MAGIC: &[u8] = b"ARROW1";
 const STREAM_MAGIC: &[u8] = &[0xff; 4];
 
@@ -31,27 +28,17 @@ pub fn arrow_batches(path: &Path) -> Result<Batches> {
     }
 }
 
-pub fn avro_batches(path: &Path) -> Result<Batches> {
-    let file = BufReader::with_capacity(128 << 10, File::open(path)?);
-    let (mut end, size) = ([0; SYNC_BYTES], file.get_ref().metadata()?.len());
-    file.get_ref().read_at(&mut end, size.saturating_sub(SYNC_BYTES as u64))?;
-    batches("Avro", || {
-        let reader = ReaderBuilder::new().with_batch_size(BATCH_ROWS).build(file)?;
-        // Every block ends in the file's marker. The library drops an unfinished one in silence.
-        match reader.avro_header().sync() == end {
-            true => Ok(reader),
-            false => Err(ArrowError::AvroError("it is cut short".to_owned())),
-        }
-    })
-}
-
 fn start_of(path: &Path) -> Result<Vec<u8>> {
     let mut start = Vec::new();
     File::open(path)?.take(FILE_MAGIC.len() as u64).read_to_end(&mut start)?;
     Ok(start)
 }
 
-fn batches<R>(kind: &'static str, open: impl FnOnce() -> Result<R, ArrowError>) -> Result<Batches>
+/// Of a library's reader for files of some `kind`.
+pub(super) fn batches<R>(
+    kind: &'static str,
+    open: impl FnOnce() -> Result<R, ArrowError>,
+) -> Result<Batches>
 where
     R: Iterator<Item = Result<RecordBatch, ArrowError>> + Send + 'static,
 {

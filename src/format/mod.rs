@@ -2,6 +2,7 @@
 //! Start at [`Chunks`].
 
 mod archive;
+mod avro;
 mod batches;
 mod block_hash;
 mod chunk;
@@ -22,7 +23,7 @@ pub mod table;
 mod window;
 mod xml;
 
-pub use batches::{BATCH_ROWS, Batches, Outlet, Role, Stream, in_slices, produce};
+pub use batches::{BATCH_ROWS, Batches, Outlet, Role, Stream, flattened, in_slices, produce};
 pub use block_hash::BlockHash;
 pub use chunk::{Chunk, Fault, Lines, Records};
 pub use content::{Content, Digest};

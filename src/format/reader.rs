@@ -6,7 +6,7 @@ use super::archive::{self, Files};
 use super::document::{Document, spans_lines};
 use super::window::{Line, Window};
 use super::{Batches, Body, Chunk, Content, Digest, Input, Records, Study};
-use super::{csv, ipc, parquet, sheet, xml};
+use super::{avro, csv, ipc, parquet, sheet, xml};
 use crate::error::{At, Error, Result, guarded};
 use crate::job::{Format, Resource};
 
@@ -125,7 +125,7 @@ impl Reader {
             Format::Xml => Self::Xml(Box::new(xml::Reader::new(content()?, study, chunk_bytes))),
             Format::Excel => Self::Sheets(sheet::Reader::open(file, resource, None, chunk_bytes)?),
             Format::Parquet => Self::Parquet(parquet::Reader::open(file, content()?)?),
-            Format::Avro => Self::Batches(ipc::avro_batches(&file.path)?, 0),
+            Format::Avro => Self::Batches(avro::batches(&file.path)?, 0),
             Format::Arrow => Self::Batches(ipc::arrow_batches(&file.path)?, 0),
             Format::Zip => {
                 return Err(Error::input("an archive inside an archive is not read")

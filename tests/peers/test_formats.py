@@ -1,5 +1,6 @@
 """Workbooks, Avro, Arrow and Parquet, as other programs write them."""
 
+import io
 import math
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -150,6 +151,23 @@ def test_avro_keeps_its_types(project, codec):
     assert project.rows() == records
     project.next_file("avro").write_bytes((project.root / "landing/001.avro").read_bytes()[:-20])
     project.run(fails="cut short")
+
+
+def test_avro_blocks_come_in_order_and_none_is_lost(project):
+    fields = [{"name": "id", "type": "long"}, {"name": "note", "type": "string"}]
+    records = [{"id": at % 1000, "note": f"{at:0100}"} for at in range(50_000)]
+    whole, marker = io.BytesIO(), b"sixteen letters."
+    schema = {"type": "record", "name": "Row", "fields": fields}
+    fastavro.writer(whole, schema, records, sync_marker=marker)
+    keys = 'write_disposition = "merge"\nprimary_key = "id"'
+    # The last block says that it is longer than all that follows.
+    start, _, rest = whole.getvalue().rpartition(marker)[0].rpartition(marker)
+    file = project.next_file("avro")
+    file.write_bytes(start + marker + b"\x02\xfe\xff\x7f" + rest + marker)
+    project.run(keys, fails="not a readable Avro file")
+    file.write_bytes(whole.getvalue())
+    project.run(keys)
+    assert project.rows() == records[-1000:]
 
 
 @pytest.mark.parametrize("start", [pa.ipc.new_file, pa.ipc.new_stream])
