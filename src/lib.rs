@@ -45,6 +45,7 @@ mod source;
 mod state;
 mod storage;
 mod telemetry;
+mod version;
 mod words;
 
 /// The release of Arrow whose batches sources and queries give.

@@ -13,18 +13,7 @@ use toml::de::{DeTable, DeValue};
 use super::Secrets;
 use crate::error::{At, Error, Result};
 
-/// By words in a message.
-const HINTS: &[(&[&str], &str)] = &[
-    (
-        &["not a cron schedule"],
-        "the five are minute (0-59), hour (0-23), day (1-31), month (1-12) and weekday (0-7)",
-    ),
-    (
-        &["expected a table with a `type`"],
-        "a connection string goes in `url`; `credentials` are for a cloud identity, as in { type = \"azure_cli\" }",
-    ),
-    (&["takes no such table"], "give one word, as in write_disposition = \"scd2\""),
-];
+const HINT_MARK: &str = "\nhint: ";
 /// Keys of dlt's that a resource does not take.
 const MISPLACED: &[(&[&str], &str)] = &[
     (
@@ -180,7 +169,8 @@ impl TomlFile<'_> {
         let words: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
         let (Some(unknown), [word, known @ ..]) = (message.strip_prefix("unknown "), &words[..])
         else {
-            return self.error(offset, &in_plain_words(&message)).with_hint_by(HINTS);
+            let (cause, hint) = in_plain_words(&message);
+            return hint.into_iter().fold(self.error(offset, &cause), Error::with_hint);
         };
         let what = if unknown.starts_with("field") { "key" } else { "value" };
         let likeness =
@@ -222,25 +212,36 @@ impl TomlFile<'_> {
     }
 }
 
-/// The parser's messages name Rust's types.
-fn in_plain_words(message: &str) -> String {
-    let plain = match message.rsplit_once("expected ") {
-        _ if message.starts_with("wanted exactly 1 element") => {
-            "this key takes no such table".to_owned()
+/// The parser's messages name Rust's types. Also gives a hint, if there is one.
+fn in_plain_words(message: &str) -> (String, Option<&str>) {
+    match message.rsplit_once("expected ") {
+        _ if let Some((cause, hint)) = message.split_once(HINT_MARK) => {
+            (cause.to_owned(), Some(hint))
         }
-        Some((start, wanted)) => match wanted.trim_prefix("a nonzero ") {
-            "usize" | "u8" | "u16" | "u32" | "u64" | "i64" => {
-                let least = if wanted.contains("nonzero") { " above 0" } else { "" };
-                format!("{start}expected a whole number{least}, without quotes")
-            }
-            "internally tagged enum Credentials" => {
-                format!("{start}expected a table with a `type`")
-            }
-            _ => message.to_owned(),
-        },
-        None => message.to_owned(),
-    };
-    plain.replace("missing field", "missing key")
+        _ if message.starts_with("wanted exactly 1 element") => (
+            "this key takes no such table".to_owned(),
+            Some("give one word, as in write_disposition = \"scd2\""),
+        ),
+        Some((start, "internally tagged enum Credentials")) => (
+            format!("{start}expected a table with a `type`"),
+            Some(
+                "a connection string goes in `url`; `credentials` are for a cloud identity, as in { type = \"azure_cli\" }",
+            ),
+        ),
+        Some((start, wanted))
+            if let "usize" | "u8" | "u16" | "u32" | "u64" | "i64" =
+                wanted.trim_prefix("a nonzero ") =>
+        {
+            let least = if wanted.contains("nonzero") { " above 0" } else { "" };
+            (format!("{start}expected a whole number{least}, without quotes"), None)
+        }
+        _ => (message.replace("missing field", "missing key"), None),
+    }
+}
+
+/// For a key's deserialiser, whose error can carry only text.
+pub fn with_hint<E: de::Error>(cause: impl fmt::Display, hint: &str) -> E {
+    E::custom(format!("{cause}{HINT_MARK}{hint}"))
 }
 
 /// Dates and times become text.

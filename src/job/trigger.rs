@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::toml_file::with_hint;
 use chrono::Utc;
 use chrono_tz::Tz;
 use croner::Cron;
@@ -113,10 +114,11 @@ fn cron<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<Cron>>,
     let cron = parser
         .parse(&String::deserialize(deserializer)?.replace("@midnight", "@daily"))
         .map_err(|error| {
-            de::Error::custom(format!(
+            let cause = format!(
                 "not a cron schedule of 5 fields, or 6 with seconds first: {}",
                 error.to_string().trim_prefix("Component error: ")
-            ))
+            );
+            with_hint::<D::Error>(cause, "the five are minute (0-59), hour (0-23), day (1-31), month (1-12) and weekday (0-7)")
         })?;
     match cron.find_next_occurrence(&Utc::now(), false) {
         Ok(_) => Ok(Some(Box::new(cron))),

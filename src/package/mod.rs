@@ -19,10 +19,11 @@ pub use cursor::{Cursor, KnownRows, Limits, Window};
 pub use stats::{Bounds, FileStats};
 pub use writer::{Layout, Source, TableWriter, can_copy};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::job::{Resource, WriteRules};
 use crate::ledger::LedgerChanges;
 use crate::schema::Column;
+use crate::version::check_format;
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -113,17 +114,8 @@ pub struct DataFile {
 
 impl Package {
     pub fn from_json(json: &[u8]) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format_version: u32,
-        }
-        match serde_json::from_slice::<Versioned>(json)?.format_version {
-            FORMAT_VERSION => Ok(serde_json::from_slice(json)?),
-            version => Err(Error::system(format!(
-                "the package has format {version}, from a newer freshet"
-            ))
-            .with_hint("upgrade freshet")),
-        }
+        check_format(json, FORMAT_VERSION)?;
+        Ok(serde_json::from_slice(json)?)
     }
 
     /// The number of the package whose rows this one loads.

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{FORMAT_VERSION, Order, Outcome, Plan, Read};
-use crate::destination::{Destination, Stores, check_format};
+use crate::destination::{Destination, Stores};
 use crate::error::{At, Error, Result};
 use crate::normalize::Lessons;
 use crate::package::Package;
@@ -22,6 +22,7 @@ use crate::parallel;
 use crate::schema::is_within;
 use crate::source::Cut;
 use crate::storage::Storage;
+use crate::version::check_format;
 
 /// Each round settles one more level of nested types.
 const MAX_ROUNDS: u64 = 30;

@@ -24,7 +24,8 @@ pub use ledger::Ledger;
 pub use packages::{PackageRow, Pipeline, Status};
 pub use runs::{RunFilter, RunRow};
 
-use crate::error::{At, Error, Result};
+use crate::error::{At, Result};
+use crate::version::unknown_version;
 use statements::Statements;
 
 const DATABASE: &str = "freshet.db";
@@ -129,10 +130,8 @@ fn connect(path: &Path) -> Result<Connection> {
     )?;
     db.set_transaction_behavior(TransactionBehavior::Immediate);
     let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    let steps = MIGRATIONS.get(version as usize..).ok_or_else(|| {
-        Error::system(format!("the database has format {version}, from a newer freshet"))
-            .with_hint("upgrade freshet")
-    })?;
+    let steps =
+        MIGRATIONS.get(version as usize..).ok_or_else(|| unknown_version(version.into()))?;
     for (step, version) in steps.iter().zip(version + 1..) {
         let transaction = db.transaction()?;
         transaction.execute_batch(step)?;

@@ -7,12 +7,13 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::destination::{check_format, last_in_row};
+use crate::destination::last_in_row;
 use crate::error::{At, Error, Result};
 use crate::job::{Codec, FileFormat};
 use crate::package::Package;
 use crate::schema::Column;
 use crate::storage::Storage;
+use crate::version::check_format;
 
 pub const FOLDER: &str = "_freshet/_tables";
 const FORMAT_VERSION: u32 = 1;

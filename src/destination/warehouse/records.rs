@@ -5,9 +5,9 @@
 
 use super::dialect::list;
 use super::session::Session;
-use crate::destination::check_version;
 use crate::error::Result;
 use crate::parallel::lock;
+use crate::version::check_version;
 
 pub const RECORDS: &str = "_freshet_records";
 pub const LOCK: &str = "_freshet_lock";
