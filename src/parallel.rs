@@ -21,8 +21,16 @@ pub fn fold<S: Default, T: Send>(
         end(state)
     };
     let work = || guarded(take_pieces).inspect_err(|_| next.store(count, Relaxed));
+    side_by_side(threads.min(count), work)
+}
+
+/// Does the same work on so many threads, of which the caller's is one.
+pub fn side_by_side<T: Send>(
+    threads: usize,
+    work: impl Fn() -> Result<T> + Sync,
+) -> Result<Vec<T>> {
     std::thread::scope(|scope| {
-        let helpers: Vec<_> = (1..threads.min(count)).map(|_| scope.spawn(work)).collect();
+        let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(&work)).collect();
         let own = work();
         let joined = helpers
             .into_iter()
@@ -41,6 +49,19 @@ pub fn map<T: Send>(
     let mut done: Vec<_> = fold(threads, count, step, Ok)?.into_iter().flatten().collect();
     done.sort_by_key(|(piece, _)| *piece);
     Ok(done.into_iter().map(|(_, result)| result).collect())
+}
+
+/// As [`map`], for a few system calls on each of some files. Only many files are worth a thread.
+pub fn map_files<F: Sync, T: Send>(
+    files: &[F],
+    work: impl Fn(&F) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let batches = Vec::from_iter(files.chunks(256));
+    let threads = if batches.len() > 1 { cores() } else { 1 };
+    let done = map(threads, batches.len(), |at| {
+        batches[at].iter().map(&work).collect::<Result<Vec<T>>>()
+    })?;
+    Ok(done.into_iter().flatten().collect())
 }
 
 pub fn cores() -> usize {

@@ -1,6 +1,6 @@
 //! The ledger of loaded files.
 
-use rusqlite::{Connection, OptionalExtension, Row, params};
+use rusqlite::{Connection, OptionalExtension, Row, Transaction, TransactionBehavior, params};
 
 use super::Statements;
 use crate::error::Result;
@@ -15,6 +15,11 @@ pub struct Ledger<'a> {
 }
 
 impl Ledger<'_> {
+    /// While the result is held, look-ups do not each take and free the database's lock.
+    pub fn hold(&self) -> Result<impl Sized> {
+        Ok(Transaction::new_unchecked(self.db, TransactionBehavior::Deferred)?)
+    }
+
     pub fn get(&self, name: &str) -> Result<Option<FileRecord>> {
         let mut query = self.db.prepare_cached(
             "SELECT * FROM files WHERE pipeline = ? AND resource = ? AND name = ?",

@@ -6,12 +6,15 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
+use foldhash::HashSet;
+
 use super::listing::{self, Listed};
 use super::remote::Remote;
 use super::{PlanOptions, writers};
 use crate::error::{At, Error, Kind, Result};
 use crate::format::Input;
 use crate::job::Resource;
+use crate::parallel;
 
 /// How long a file whose last line has no line end must be still, in case its writer opens it again.
 const OPEN_LINE_WAIT: Duration = Duration::from_secs(1);
@@ -66,6 +69,8 @@ pub struct Gate<'a> {
     pub waited: Duration,
     /// When each marker arrived, if it has.
     pub markers: HashMap<String, Option<i64>>,
+    /// The files that were found closed ahead of their turn.
+    pub closed: HashSet<String>,
 }
 
 impl Sign {
@@ -88,6 +93,16 @@ impl Waiting {
 }
 
 impl Gate<'_> {
+    /// Asks about many files side by side. One that is open now is asked about again in its turn.
+    pub fn look_for_writers<'f>(&mut self, files: impl Iterator<Item = &'f Listed>) -> Result<()> {
+        let files = Vec::from_iter(files.filter(|_| self.remote.is_none() && !self.are_named));
+        let closed = |file: &&Listed| {
+            Ok((writers::has_writer(&file.path) == Some(false)).then(|| file.name.clone()))
+        };
+        self.closed = parallel::map_files(&files, closed)?.into_iter().flatten().collect();
+        Ok(())
+    }
+
     pub fn take(&mut self, file: &Listed, input: &Input) -> Result<Take> {
         if !self.is_marked(file)? {
             return Ok(self.leave(file, "has no marker that is as new as it is"));
@@ -144,7 +159,7 @@ impl Gate<'_> {
 
     fn has_writer(&self, file: &Listed, sign: Option<&Sign>) -> Option<bool> {
         match self.remote {
-            _ if self.are_named => Some(false),
+            _ if self.are_named || self.closed.contains(&file.name) => Some(false),
             Some(remote) => remote.has_whole_files().then_some(false),
             None => writers::has_writer(&file.path).or_else(|| {
                 let is_done = matches!(sign, Some(Sign::Closed | Sign::Renamed));

@@ -15,6 +15,7 @@ use super::disposal::ARCHIVE_MARK;
 use crate::error::{At, Error, Result};
 use crate::job::Resource;
 use crate::ledger::{Identity, Stamp};
+use crate::parallel;
 
 #[derive(Debug, Clone)]
 pub struct Listed {
@@ -131,7 +132,7 @@ pub fn list(root: &Path, resource: &Resource, own_folders: &[PathBuf]) -> Result
             && (own_folders.iter().any(|own| own == entry.path()) || is_archive(entry.path()));
         entry.depth() == 0 || pattern.enters(entry.file_name()) && !is_ours
     };
-    let (mut files, mut has_links) = (Vec::new(), false);
+    let (mut names, mut has_links) = (Vec::new(), false);
     for entry in
         WalkDir::new(start).follow_links(true).max_depth(depth).into_iter().filter_entry(is_wanted)
     {
@@ -151,10 +152,12 @@ pub fn list(root: &Path, resource: &Resource, own_folders: &[PathBuf]) -> Result
                     .at(relative.display())
                     .with_hint("rename the file")
             })?;
-            files.extend(one(name, entry.path())?);
+            names.push(name.to_owned());
         }
     }
-    files.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    names.sort_unstable();
+    let listed = parallel::map_files(&names, |name| one(name, &root.join(name)))?;
+    let mut files = Vec::from_iter(listed.into_iter().flatten());
     if has_links {
         drop_aliases(&mut files, &root.canonicalize()?);
     }

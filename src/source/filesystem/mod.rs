@@ -181,7 +181,7 @@ impl Filesystem {
         if !resource.write.replaces_all() {
             self.require_folder()?;
         }
-        let (waiting, waited, markers) = Default::default();
+        let (waiting, waited, markers, closed) = Default::default();
         let are_named = self.config.is_ad_hoc();
         let mut gate = Gate {
             root,
@@ -193,6 +193,7 @@ impl Filesystem {
             waiting,
             waited,
             markers,
+            closed,
         };
         let mut plan = FilePlan::default();
         plan.is_piped = matches!(self.config, SourceConfig::Piped(_));

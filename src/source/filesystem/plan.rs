@@ -13,6 +13,7 @@ use crate::error::{At, Error, Result};
 use crate::format::{Digest, Input};
 use crate::job::{AfterLoad, Format, Resource, Snapshot};
 use crate::ledger::{FileRecord, LedgerChanges, Stamp};
+use crate::parallel;
 use crate::state::Ledger;
 
 #[derive(Default, serde::Serialize, serde::Deserialize)]
@@ -39,7 +40,7 @@ type Candidate<'a> = (&'a Listed, Take, Option<Box<FileRecord>>);
 
 impl FilePlan {
     pub fn add(&mut self, files: Vec<Listed>, ledger: &Ledger, gate: &mut Gate) -> Result<()> {
-        let resource = gate.resource;
+        let (resource, _reading) = (gate.resource, ledger.hold()?);
         if resource.write.replaces_all() {
             return self.add_all(files, ledger, gate);
         }
@@ -100,14 +101,18 @@ impl FilePlan {
         gate: &mut Gate,
     ) -> Result<Vec<Candidate<'a>>> {
         let (intake, mut candidates, mut bytes) = (&gate.resource.intake, Vec::new(), 0);
+        let mut unknown = Vec::new();
         for file in files {
-            let own = ledger.get(&file.name)?;
+            let own = ledger.get(&file.name)?.map(Box::new);
+            unknown.extend(
+                own.as_ref().is_none_or(|own| own.stamp != file.stamp).then_some((file, own)),
+            );
+        }
+        gate.look_for_writers(unknown.iter().map(|(file, _)| *file).take(intake.max_files))?;
+        for (file, own) in unknown {
             // A followed file may have gained no whole line, and must not use up every step.
             let is_free = intake.follow && own.is_some()
                 || gate.resource.before_rotation(&file.name).is_some();
-            if own.as_ref().is_some_and(|own| own.stamp == file.stamp) {
-                continue;
-            }
             if !is_free
                 && !candidates.is_empty()
                 && (candidates.len() >= intake.max_files
@@ -121,7 +126,7 @@ impl FilePlan {
             let take = self.take(file, gate)?;
             if take != Take::Nothing {
                 bytes += file.stamp.size;
-                candidates.push((file, take, own.map(Box::new)));
+                candidates.push((file, take, own));
             }
         }
         Ok(candidates)
@@ -290,10 +295,10 @@ impl Plan for FilePlan {
     }
 
     fn confirm(&self, was_read: bool) -> Result<()> {
-        for (input, (before, _)) in
-            self.inputs.iter().zip(&self.origins).filter(|_| self.remote.is_none())
-        {
-            let is_intact = listing::stamp(&input.path)?.is_some_and(|now| {
+        let local = if self.remote.is_none() { &self.inputs[..] } else { &[] };
+        let stamps = parallel::map_files(local, |input| listing::stamp(&input.path))?;
+        for ((input, (before, _)), now) in local.iter().zip(&self.origins).zip(stamps) {
+            let is_intact = now.is_some_and(|now| {
                 let is_same = (now.size, now.modified) == (before.size, before.modified);
                 // Lines that a log gains meanwhile are for the next run.
                 let has_grown = was_read
