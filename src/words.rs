@@ -19,13 +19,22 @@ pub fn some_of(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 
 /// The one among `names` that `given` is most likely a slip for, if any is that close.
 pub fn meant<T: AsRef<str>>(given: &str, names: impl IntoIterator<Item = T>) -> Option<T> {
-    let letters =
-        |name: &str| name.to_lowercase().replace(|sign: char| !sign.is_alphanumeric(), "");
-    let given = letters(given);
-    let most = ((given.chars().count() + 1) / 3).min(2);
-    let slips = |name: T| (strsim::osa_distance(&given, &letters(name.as_ref())), name);
-    let near = names.into_iter().map(slips).filter(|(slips, _)| *slips <= most);
-    near.min_by_key(|(slips, _)| *slips).map(|(_, name)| name)
+    let most = ((letters(given).chars().count() + 1) / 3).min(2);
+    let near = names.into_iter().map(|name| (slips(given, name.as_ref()), name));
+    near.filter(|(slips, _)| *slips <= most).min_by_key(|(slips, _)| *slips).map(|(_, name)| name)
+}
+
+/// So alike that they are hardly two names, as `ip` and `id` may well be.
+pub fn are_alike(given: &str, name: &str) -> bool {
+    4 * slips(given, name) <= letters(given).chars().count()
+}
+
+fn slips(given: &str, name: &str) -> usize {
+    strsim::osa_distance(&letters(given), &letters(name))
+}
+
+fn letters(name: &str) -> String {
+    name.to_lowercase().replace(|sign: char| !sign.is_alphanumeric(), "")
 }
 
 /// For a name that is not among `names`. `these` introduces them.

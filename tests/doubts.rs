@@ -51,7 +51,7 @@ fn a_name_that_no_record_has_is_noted() {
                 "`rename` names `Nrr`, which no record has; did you mean `nr`?",
             ),
             ("columns.amout.data_type = 'decimal'", "did you mean `amt`?"),
-            ("exclude = 'pinn'", "did you mean `pin`?"),
+            ("exclude = 'pn'", "did you mean `pin`?"),
             ("compare_exclude = 'seen'", "`compare_exclude` names `seen`, which no record has"),
             ("update_exclude = 'nrr'", "did you mean `nr`?"),
         ] {
@@ -63,6 +63,28 @@ fn a_name_that_no_record_has_is_noted() {
         let project = Project::with_resource(&format!("{merge}\n{right}"));
         project.land(file, content);
         runs_without_notes(&project);
+    }
+}
+
+#[test]
+fn a_misspelt_exclude_stores_nothing() {
+    for (file, content, misspelt, near) in [
+        ("a.csv", "id,Pass Word\n1,x\n", "pasword", "pass_word"),
+        ("a.jsonl", "{\"id\": 1, \"cards\": [{\"number\": 7}]}\n", "cards.nubmer", "cards__number"),
+    ] {
+        let keys = format!("glob = '*'\nexclude = '{misspelt}'");
+        let project = Project::with_resource(&keys);
+        project.land(file, content);
+        let way_on = format!("columns.\"{near}\" = {{}}");
+        project.run().fails(1, &[&format!("`{near}` would be stored"), &way_on]);
+        assert!(project.tables().is_empty());
+        project.set_job("job", &format!("[resources.rows]\n{keys}\n{way_on}"));
+        project.run().succeeds();
+        // Once the table has the column, a run that lacks the excluded key goes on.
+        project.set_job("job", &format!("[resources.rows]\n{keys}"));
+        project.land(&format!("b{file}"), content.replace('1', "2"));
+        project.run().succeeds();
+        assert_eq!(project.ids("rows"), [1, 2]);
     }
 }
 

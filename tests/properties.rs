@@ -223,6 +223,33 @@ fn csv_in_blocks_of_rows_gives_what_it_gives_row_by_row() {
     }
 }
 
+/// Text that spells a number fits either type, but a double cannot hold every such number.
+#[test]
+fn a_late_fraction_gives_the_table_that_an_early_one_does() {
+    let oddities =
+        [json!(7), json!("8"), json!("9007199254740993"), json!("2.5"), json!(1i64 << 60)];
+    for seed in seeds() {
+        let random = &mut Rng::with_seed(seed);
+        let mut amounts = Vec::from_iter((0..60).map(|at| json!(at)));
+        amounts[random.usize(1..60)] = pick(random, &oddities);
+        amounts[random.usize(20..60)] = json!(0.5);
+        let record = |(at, amount)| json!({"id": at % 50, "n": amount, "items": [{"n": amount}], "tag": {"n": 1}});
+        let lines = String::from_iter((0..).zip(&amounts).map(|own| format!("{}\n", record(own))));
+        let keys = pick(random, &["", "nested_types = 'native'"]);
+        let [fine, whole] = [(); 2].map(|()| {
+            let merge = "write_disposition = 'merge'\nprimary_key = 'id'";
+            let project = Project::with_resource(&format!("glob = '*'\n{merge}\n{keys}"));
+            project.land("a.jsonl", &lines);
+            project
+        });
+        run_finely(&fine, random);
+        whole.run().succeeds();
+        let [fine, whole] =
+            [fine, whole].map(|own| facts::of_tables(&own.tables(), &mut Stamps::default()));
+        assert_eq!(facts::difference(whole, fine), None, "seed {seed}");
+    }
+}
+
 #[test]
 fn native_types_do_not_depend_on_threads_or_chunks() {
     native_types_on(Kind::Local);

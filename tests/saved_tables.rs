@@ -208,12 +208,27 @@ fn totals_are_left_out_only_of_the_files_that_have_them() {
 #[test]
 fn rows_of_data_never_pass_for_totals() {
     let project = Project::with_resource("glob = '*'\nskip_footer = 'totals'");
-    project.land("a.csv", "name,town,n\nOar,Rye,4\nSubtotal,,4\nMap,Ulm,\nTotal,,4\n");
+    project.land("a.csv", "name,town,n\nOar,Rye,4\nTotal,4,4\nMap,Ulm,\nTotal,,4\n");
     project.land("b.csv", "name,n,discount\nSoap,3,0.1\nColgate Total,5,\n");
     project.run().succeeds();
     assert_eq!(project.table("rows").values().as_array().unwrap().len(), 5);
     project.land("c.csv", "name,year,n\nOar,2020,5\nTotal,2020,5\nTotal,2021,6\n");
     project.run().fails(1, &["c.csv", "several rows have its label"]);
+}
+
+#[test]
+fn a_subtotal_among_the_data_stops_the_run_until_a_filter_deals_with_it() {
+    for subtotal in ["Subtotal,,4", " Rye TOTAL:,,4", "Subtotal,4,4"] {
+        let keys = "[resources.rows]\nglob = '*'\nskip_footer = 'totals'";
+        let project = Project::with_job(keys);
+        project.land("a.csv", format!("id,town,n\n1,Rye,4\n{subtotal}\n2,Ulm,3\nTotal,,7\n"));
+        let refusal = project.run().fails(1, &["a.csv, line 3", "subtotal"]).stderr;
+        let (filter, _) =
+            refusal.split_once("out with ").unwrap().1.split_once(", or load").unwrap();
+        project.set_job("job", &format!("{keys}\n{filter}"));
+        project.run().succeeds();
+        assert_eq!(project.ids("rows"), [1, 2]);
+    }
 }
 
 #[test]

@@ -206,6 +206,15 @@ impl Workshop {
     ) -> Result<Vec<T>> {
         parallel::map(self.threads, count, work)
     }
+
+    /// For work that writes files. While one waits for the disk or the store, another can use its core.
+    fn map_writes<T: Send>(
+        &self,
+        count: usize,
+        work: impl Fn(usize) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        parallel::map(2 * self.threads, count, work)
+    }
 }
 
 pub struct Upkeep<'a> {
@@ -352,21 +361,4 @@ fn upload(
         )
     };
     parallel::map(target("").parallelism(), tables.len(), upload).map(drop)
-}
-
-/// For a record that is a JSON object.
-pub(crate) fn check_format(json: &[u8], known: u32) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        format_version: u64,
-    }
-    check_version(serde_json::from_slice::<Versioned>(json)?.format_version, known)
-}
-
-fn check_version(found: u64, known: u32) -> Result<()> {
-    if found == u64::from(known) {
-        return Ok(());
-    }
-    Err(Error::system("freshet's record here has a format that this version does not know")
-        .with_hint("upgrade freshet"))
 }

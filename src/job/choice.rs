@@ -13,7 +13,7 @@ pub struct Choice {
     include: Vec<String>,
     exclude: Vec<String>,
     rename: BTreeMap<String, String>,
-    /// Gathers the paths that it is asked about, which a reader does once for each key.
+    /// The paths that readers have met. Each asks once for a key.
     pub met: Option<Arc<Mutex<BTreeSet<String>>>>,
 }
 
@@ -58,12 +58,13 @@ impl Choice {
         Self { include: paths.collect(), rename: self.rename.clone(), ..Self::default() }
     }
 
-    pub fn take(&self, path: &str) -> Take {
+    /// As [`Self::take`], and puts on record that the input has the path.
+    pub fn meet(&self, path: &str) -> Take {
         self.met.iter().for_each(|met| _ = lock(met).insert(path.to_owned()));
-        self.verdict(path)
+        self.take(path)
     }
 
-    fn verdict(&self, path: &str) -> Take {
+    pub fn take(&self, path: &str) -> Take {
         let covers = |names: &[String]| names.iter().any(|name| is_within(path, name));
         if covers(&self.exclude) {
             Take::Nothing
@@ -79,7 +80,7 @@ impl Choice {
     /// Whether a column of this name can come out.
     pub fn gives(&self, column: &str) -> bool {
         let is_renamed_to = self.rename.values().any(|name| is_within(column, name));
-        is_renamed_to || self.verdict(column) == Take::All && !self.rename.contains_key(column)
+        is_renamed_to || self.take(column) == Take::All && !self.rename.contains_key(column)
     }
 
     pub fn takes_all(&self) -> bool {
@@ -92,8 +93,7 @@ impl Choice {
 
     /// A value that is stored whole would bring along the parts that the job leaves out.
     pub fn check_whole(&self, path: &str) -> Result<()> {
-        if self.verdict(path) == Take::All && !self.exclude.iter().any(|name| is_within(name, path))
-        {
+        if self.take(path) == Take::All && !self.exclude.iter().any(|name| is_within(name, path)) {
             return Ok(());
         }
         Err(Error::input(format!(

@@ -8,11 +8,11 @@ use arrow::datatypes::{DataType, Schema};
 use super::arrow_values::{Values, inner_fields};
 use super::place::RENAME_ONE;
 use super::rows::{Rows, Slot};
-use super::rules::{Demand, all_name_partitions};
+use super::rules::Demand;
 use crate::error::{At, Error, Result};
 use crate::format::parquet::RowGroup;
 use crate::format::{Fault, Role};
-use crate::package::{Bounds, Cells, can_copy, to_json};
+use crate::package::{Bounds, can_copy, to_json};
 use crate::schema::{ColumnId, ColumnType, TableId};
 
 /// Smaller row groups are gathered into larger ones, which readers prefer.
@@ -135,12 +135,20 @@ impl ArrowWalker {
         };
         let mut sources: Vec<_> = rows.family.tables()[table].columns.iter().map(source).collect();
         let statistics = |field: usize| chunks[field].statistics();
-        let is_plain = self.is_plain(
-            rows,
-            table,
-            |field| statistics(field)?.null_count_opt(),
-            |field| Bounds::of_statistics(statistics(field), group.rows() as u64),
-        );
+        let is_filled = |field| statistics(field).and_then(|own| own.null_count_opt()) == Some(0);
+        let is_met = |(slot, demand): &(Slot, Demand)| {
+            let id = rows.family.find_column(table, &slot.name);
+            match id.and_then(|id| Some((id, source(&id)?))) {
+                Some((id, field)) => {
+                    demand.is_met_by(&rows.cells[id].data_type, is_filled(field), || {
+                        Bounds::of_statistics(statistics(field), group.rows() as u64)
+                    })
+                }
+                None => demand.is_met_by_nulls(),
+            }
+        };
+        let is_plain = self.takes_columns(rows, table, is_filled)
+            && rows.tables[table].demands.iter().all(is_met);
         let typed = self.fields.iter().filter(|field| field.data_type.is_some()).count();
         if !is_plain || typed == 0 || sources.iter().flatten().count() != typed {
             return Ok(None);
@@ -180,63 +188,40 @@ impl ArrowWalker {
                     && !ids[..index].contains(&Some(id))
             }
         };
-        let nulls_in = |field| Some(batch.column(field).null_count() as u64);
-        let bounds_of = |field: usize| {
-            let mut cells = Cells::new(self.fields[field].data_type.clone()?);
-            cells.fill(batch.column(field)).ok().map(|()| cells.bounds())
-        };
-        let bounds_of = |field| bounds_of(field).unwrap_or(Bounds::Unknown);
-        if !self.fields.iter().enumerate().all(fits)
-            || !self.is_plain(rows, table, nulls_in, bounds_of)
+        let is_filled = |field| batch.column(field).null_count() == 0;
+        if !self.fields.iter().enumerate().all(fits) || !self.takes_columns(rows, table, is_filled)
         {
             return Ok(false);
         }
         for (id, array) in ids.iter().zip(batch.columns()) {
             id.map(|id| rows.cells[id].fill(array)).transpose()?;
         }
-        rows.fill_folders(table, batch.num_rows(), |name| self.has(name))?;
-        rows.fill_stamps(table, 0..batch.num_rows());
-        rows.tables[table].count = batch.num_rows();
-        Ok(true)
+        if !rows.close_all(table, 0..batch.num_rows()) {
+            rows.cut_back(table, 0);
+            return Ok(false);
+        }
+        rows.fill_folders(table, batch.num_rows(), |name| self.has(name)).map(|()| true)
     }
 
-    /// Whether the rows can be taken as whole columns, and meet the job's demands as they are.
-    fn is_plain(
+    /// Whether whole columns will do, and the file's folders leave no gap in them to fill.
+    fn takes_columns(
         &self,
         rows: &Rows,
         table: TableId,
-        nulls_in: impl Fn(usize) -> Option<u64>,
-        bounds_of: impl Fn(usize) -> Bounds,
+        is_filled: impl Fn(usize) -> bool,
     ) -> bool {
-        let field_of = |slot: &Slot| {
-            self.fields
-                .iter()
-                .position(|field| field.slot.name == slot.name && field.data_type.is_some())
-        };
         let can_fill = |(slot, _): &(Slot, String)| match self.has(&slot.name) {
-            true => field_of(slot).and_then(&nulls_in) == Some(0),
+            true => self
+                .fields
+                .iter()
+                .position(|own| own.slot.name == slot.name && own.data_type.is_some())
+                .is_some_and(&is_filled),
             false => {
                 !rows.context.task.resource.contract.discards()
                     && !rows.tables[table].demands.iter().any(|(own, _)| own.name == slot.name)
             }
         };
-        let is_met = |(slot, demand): &(Slot, Demand)| {
-            let field = field_of(slot);
-            let data_type = field.and_then(|index| self.fields[index].data_type.as_ref());
-            match demand {
-                Demand::Key | Demand::NotNull => field.and_then(&nulls_in) == Some(0),
-                Demand::Marker => {
-                    matches!(data_type, None | Some(ColumnType::Bool | ColumnType::Timestamp))
-                }
-                Demand::Order => true,
-                Demand::Partition => field.zip(data_type).is_some_and(|(field, data_type)| {
-                    all_name_partitions(&bounds_of(field), data_type)
-                }),
-            }
-        };
-        rows.takes_columns(table)
-            && rows.whereabouts.folders.iter().all(can_fill)
-            && rows.tables[table].demands.iter().all(is_met)
+        rows.takes_columns(table) && rows.whereabouts.folders.iter().all(can_fill)
     }
 
     fn read(&mut self, rows: &mut Rows, batch: &RecordBatch) -> Result<Vec<Values>> {

@@ -372,7 +372,7 @@ impl JsonWalker {
             .filter(|_| key != INNER_LIST)
             .unwrap_or_else(|| below(&above.column.name));
         let (take, place) =
-            (resource.choice.take(&path), (self.tables[table].slot.name.clone(), name));
+            (resource.choice.meet(&path), (self.tables[table].slot.name.clone(), name));
         let is_whole =
             resource.is_native || is_inner || rows.context.whole_columns.contains(&place);
         let origin = match key {

@@ -2,8 +2,8 @@
 //!
 //! The tables never depend on the number of threads or the size of chunks. Each thread takes a
 //! chunk, parses it against the schema as it stands, and encodes it. A chunk that changes the
-//! schema or fails waits for its turn in source order. If a column changes type after rows were
-//! written for it, the input is read again with the final types known.
+//! schema or fails waits for its turn in source order. If whole numbers turn into doubles late,
+//! that column is redone in the files. After any other change of type, the input is read again.
 
 mod arrow;
 mod arrow_plain;
@@ -14,6 +14,7 @@ mod ids;
 mod json;
 mod lessons;
 mod nest;
+mod notes;
 mod part;
 mod place;
 mod preview;
@@ -27,6 +28,7 @@ mod tables;
 mod turns;
 mod walkers;
 mod whereabouts;
+mod widen;
 mod window;
 mod worker;
 
@@ -39,11 +41,11 @@ use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Kind, Result};
 use crate::format::{Body, Chunks, Detected, Digest, Habits, Input, Study};
 use crate::job::{Resource, WriteRules};
 use crate::package::{Cursor, Package, TableLoad};
-use crate::parallel::lock;
+use crate::parallel::{lock, side_by_side};
 use crate::progress::Progress;
 use crate::query::Formulas;
 use crate::schema::{ColumnType, Family, ROW_ID, TableSchema};
@@ -57,7 +59,7 @@ pub use rejects::{Reject, RejectFile};
 use shaping::{Shapers, discreet};
 use turns::{Ending, Turns};
 pub use window::Lookback;
-use worker::{Tally, Worker};
+use worker::Worker;
 
 /// For input whose size is not known. Each thread that gets a batch writes its own files.
 const STREAM_THREADS: usize = 8;
@@ -220,23 +222,23 @@ fn read(context: &Context, shapers: Option<&Shapers>) -> Result<Part> {
         progress.count_anew(total);
         let chunks = Chunks::new(study, tuning.chunk_bytes);
         let turns = Turns::new(chunks, Arc::new(start.clone()), spare_bytes);
-        let tallies = std::thread::scope(|scope| {
-            let work = || Worker::new(context, shapers, &turns).work();
-            let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
-            let own = work();
-            let joined = helpers
-                .into_iter()
-                .map(|helper| helper.join().map_err(|_| Error::system("a thread failed")));
-            joined.chain([Ok(own)]).collect::<Result<Vec<Tally>>>()
-        })?;
-        let (ending, reached) = turns.end();
-        if let Some(folder) = task.folder.filter(|_| !matches!(ending, Ok(Ending::Done(_)))) {
+        let mut tallies =
+            side_by_side(threads, || Ok(Worker::new(context, shapers, &turns).work()))?;
+        let (mut ending, reached) = turns.end();
+        if let (Ok(Ending::Widened(_)), Some(folder)) = (&ending, task.folder)
+            && !widen::files(task, folder, &reached, &mut tallies)?
+        {
+            ending = Ok(Ending::Retyped(total));
+        }
+        if let Some(folder) =
+            task.folder.filter(|_| matches!(ending, Ok(Ending::Retyped(_)) | Err(_)))
+        {
             reached
                 .real_tables()
                 .try_for_each(|(_, table)| remove_folder(&folder.join(&table.name)))?;
         }
         match ending? {
-            Ending::Done(chunks) => {
+            Ending::Done(chunks) | Ending::Widened(chunks) => {
                 let found = Lessons {
                     columns: Types::of(&reached, start.column_count()),
                     inputs: shapers.map(|shapers| Types::of(&shapers.types, 0)).unwrap_or_default(),
@@ -256,6 +258,10 @@ fn read(context: &Context, shapers: Option<&Shapers>) -> Result<Part> {
 }
 
 impl<'a> Task<'a> {
+    fn file_prefix(&self) -> String {
+        if self.shard.is_some() { self.package.shard_prefix() } else { self.package.file_prefix() }
+    }
+
     /// For a resource with no stored table and no cursor, and with no files written.
     pub fn new(
         resource: &'a Resource,

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 
 use super::cursor::Peak;
+use super::notes::{Misfits, on_misfits, on_order};
 use super::worker::{Tally, Written};
 use super::{LeftOut, Lessons, Normalized, Task};
 use crate::error::{Error, Result};
 use crate::format::{Detected, Digest, Habits, Study};
-use crate::job::Resource;
 use crate::package::{DataFile, TableLoad};
-use crate::schema::{Column, ColumnType, Family, Inference, Table};
+use crate::schema::{Column, Family, Inference, Table};
 
 /// Leaves room for the numbers of a part's chunks.
 const PART_SHIFT: u32 = 40;
@@ -25,7 +25,7 @@ pub struct Part {
     tables: Vec<(String, Vec<Column>, Written)>,
     left_out: LeftOut,
     peak: Peak,
-    misfits: BTreeMap<String, u64>,
+    misfits: Misfits,
     origins: BTreeSet<[String; 3]>,
     detected: Vec<Detected>,
     pub notes: Vec<String>,
@@ -162,28 +162,12 @@ pub fn combine(task: &Task, parts: Vec<Part>) -> Result<Normalized> {
     }
     // A child's name starts with its parent's.
     tables.sort_by(|a, b| b.0.name.cmp(&a.0.name));
-    for table in family.tables() {
-        for Column { name, .. } in table.columns.iter().map(|&id| family.column(id)) {
-            let values = misfits.get(&format!("{}.{name}", table.name));
-            // A source may have such a column of its own.
-            let is_given =
-                || origins.iter().any(|[owner, own, _]| *owner == table.name && own == name);
-            if let Some((values, (column, _))) =
-                values.filter(|_| !is_given()).zip(name.rsplit_once("__v_"))
-            {
-                notes.push(format!(
-                    "{}: {} did not fit the type of `{column}`, and went to `{name}`; read both columns, or change the type as docs/tables.md says",
-                    table.name,
-                    crate::words::count(*values, "value")
-                ));
-            }
-        }
-    }
+    notes.extend(on_misfits(&family, &misfits, &origins));
     let cursor = peak.into_cursor(task, &family, &mut notes)?;
     let mut write = resource.write.clone();
     let root = family.find_table(&resource.table);
     write.respell(|name| Some(family.column(family.find_column(root?, name)?).name.clone()));
-    notes.extend(root.iter().flat_map(|&root| doubts(resource, &family.tables()[root], &family)));
+    notes.extend(root.iter().flat_map(|&root| on_order(resource, &family.tables()[root], &family)));
     let habits = habits.or(task.habits.cloned()).unwrap_or_default();
     Ok(Normalized {
         tables,
@@ -212,33 +196,6 @@ fn include(family: &mut Family, table: usize, column: Column) -> Result<()> {
     })?;
     family.graft(id, &union);
     Ok(())
-}
-
-/// What a job may not mean as it is written.
-fn doubts(resource: &Resource, root: &Table, family: &Family) -> Vec<String> {
-    let column = |name: &String| {
-        root.columns
-            .iter()
-            .map(|&id| family.column(id))
-            .find(|column| resource.naming.normalize(&column.name) == *name)
-    };
-    let ordered = resource
-        .write
-        .range
-        .iter()
-        .chain(resource.incremental.iter().map(|keys| &keys.cursor_path));
-    let texts = ordered.filter(|name| {
-        root.is_new && column(name).is_some_and(|column| column.data_type == ColumnType::Text)
-    });
-    let texts = texts.map(|name| format!("{}: `{name}` is text, so \"9\" counts as later than \"10\"; a `data_type` would change that", root.name));
-    let unsorted = resource.write.dedup_sort.iter().filter(|name| column(name).is_none());
-    texts
-        .chain(
-            unsorted.map(|name| {
-                format!("{}: no record has the `dedup_sort` column `{name}`", root.name)
-            }),
-        )
-        .collect()
 }
 
 fn source_order(runs: &[(u64, u64)]) -> Vec<(u64, u64)> {

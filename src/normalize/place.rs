@@ -6,7 +6,9 @@ use super::rejects::Reject;
 use super::rows::{Row, Rows, Slot, TableRows};
 use crate::error::{Error, Kind, Result};
 use crate::package::Cells;
-use crate::schema::{Column, ColumnId, ColumnType, Inference, Mode, Shape, Table, TableId, Value};
+use crate::schema::{
+    Column, ColumnId, ColumnType, Inference, Mode, Shape, Table, TableId, Value, variant_name,
+};
 
 /// The most that Fabric's SQL endpoint reads.
 const MAX_COLUMNS: usize = 1024;
@@ -197,7 +199,7 @@ impl Rows<'_> {
             return Ok(None);
         }
         let (column, data_type) = (self.family.column(id), value.variant_type());
-        let name = format!("{}__v_{data_type}", column.name);
+        let name = variant_name(&column.name, &data_type);
         if let Some(variant) = self.family.find_column(row.table, &name) {
             return Ok(Some(variant));
         }

@@ -16,7 +16,7 @@ use super::{Context, Task};
 use crate::error::{Error, Result};
 use crate::format::{Body, Chunk, Chunks, Fault, Input, Records};
 use crate::job::{Format, Transform, Use};
-use crate::schema::{Column, ColumnType, Family, Inference};
+use crate::schema::{Column, ColumnType, Family, Inference, is_variant_of};
 
 /// The one table of a preview's family.
 const ROOT: usize = 0;
@@ -197,12 +197,12 @@ impl<'a> Preview<'a> {
     /// Gives a column the type that holds the values which did not fit it. It becomes text only if
     /// every expression converts it, since text would be compared letter by letter.
     fn make_room(&self, name: &str, next: &mut Arc<Family>) -> Result<(), Fault> {
-        let (Rows { family, cells, skipped_at, .. }, variant) = (&self.rows, format!("{name}__v_"));
+        let Rows { family, cells, skipped_at, .. } = &self.rows;
         let Some(id) = family.find_column(ROOT, name) else { return Ok(()) };
         let variants = family.tables()[ROOT]
             .columns
             .iter()
-            .filter(|&&own| family.column(own).name.starts_with(&variant));
+            .filter(|&&own| is_variant_of(&family.column(own).name, name));
         let first_misfit = |&own: &usize| {
             Some((cells[own].first_row_outside(&cells[id])?, &family.column(own).data_type))
         };

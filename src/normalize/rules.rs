@@ -18,6 +18,27 @@ pub enum Demand {
     Marker,
 }
 
+impl Demand {
+    /// Whether a column whose values all fit its type meets it, judged without a look at each row.
+    pub fn is_met_by(
+        self,
+        data_type: &ColumnType,
+        is_filled: bool,
+        bounds: impl FnOnce() -> Bounds,
+    ) -> bool {
+        match self {
+            Self::Key | Self::NotNull => is_filled,
+            Self::Partition => all_name_partitions(&bounds(), data_type),
+            Self::Order => true,
+            Self::Marker => matches!(data_type, ColumnType::Bool | ColumnType::Timestamp),
+        }
+    }
+
+    pub fn is_met_by_nulls(self) -> bool {
+        !matches!(self, Self::Key | Self::NotNull)
+    }
+}
+
 impl Rows<'_> {
     pub(super) fn demands_of(&self, table: TableId) -> Vec<(Slot, Demand)> {
         let (task, own) = (self.context.task, &self.family.tables()[table]);
@@ -155,7 +176,7 @@ fn names_partition(value: Stored, data_type: &ColumnType) -> bool {
 }
 
 /// Whether that holds for every value within the bounds.
-pub fn all_name_partitions(bounds: &Bounds, data_type: &ColumnType) -> bool {
+fn all_name_partitions(bounds: &Bounds, data_type: &ColumnType) -> bool {
     let names = |value| names_partition(value, data_type);
     match *bounds {
         Bounds::Ints(min, max) => {

@@ -5,10 +5,13 @@ use super::rows::{Row, Rows, Slot};
 use crate::error::{Error, Result};
 use crate::format::csv::{Grid, Layout, Splitter, first_row};
 use crate::format::sheet::{Block, Cell};
-use crate::format::table::{Expected, Header, Sort, Source, Speller, Spelling, may_be_grouped};
+use crate::format::table::{
+    Expected, Header, Sort, Source, Speller, Spelling, check_not_subtotal, may_be_grouped,
+    minds_subtotals,
+};
 use crate::format::{Fault, Input};
-use crate::schema::number::Number;
 use crate::schema::{ColumnType, Value};
+use crate::schema::{number::Number, variant_name};
 
 /// The most rows that are taken one by one before a block is tried again.
 const LONGEST_PAUSE: usize = 4096;
@@ -38,6 +41,9 @@ impl TableWalker {
         file: &Input,
     ) -> Result<(), Fault> {
         let source = self.enter(rows, file, &layout.header)?;
+        if minds_subtotals(source.study.resource) {
+            layout.check_no_subtotal(text, source.study.resource)?;
+        }
         match layout.dialect.quotes_all {
             true => self.csv_rows::<true>(rows, text, layout, source),
             false => self.csv_rows::<false>(rows, text, layout, source),
@@ -82,7 +88,11 @@ impl TableWalker {
     pub fn sheet(&mut self, rows: &mut Rows, block: &Block, file: &Input) -> Result<(), Fault> {
         let source = self.enter(rows, file, &block.header)?;
         for row in &block.rows {
-            let at = row.number;
+            let (at, resource) = (row.number, source.study.resource);
+            if minds_subtotals(resource) {
+                check_not_subtotal(&row.texts(), &block.header, resource)
+                    .map_err(|error| Fault { at, error })?;
+            }
             self.sheet_row(rows, at, &row.cells, source).map_err(|error| Fault { at, error })?;
             rows.end_record(at, || as_json(&block.header, row.texts()));
         }
@@ -155,7 +165,7 @@ impl TableWalker {
                 _ if !nulls.is_empty() && nulls.contains(&cell.text()) => {}
                 // It is no value of the column, and must not decide the column's type.
                 Cell::Error(error) => {
-                    let mut variant = Slot::new(format!("{}__v_text", column.slot.name));
+                    let mut variant = Slot::new(variant_name(&column.slot.name, &ColumnType::Text));
                     rows.put(&mut row, &mut variant, Value::Text(error))?;
                 }
                 _ if cell

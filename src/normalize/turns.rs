@@ -1,7 +1,8 @@
 //! Hands out chunks, and lets those that change the schema or fail do so in source order.
 //!
 //! A chunk that changes nothing needs no turn: whatever earlier chunks add, its values would go
-//! to the same columns. The exception is a column that changes type, which spoils the pass.
+//! to the same columns. The exception is a column that changes type, which spoils the pass unless
+//! its files can be widened.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -20,6 +21,7 @@ pub struct Turns<'a> {
     spare_bytes: u64,
 }
 
+#[derive(Default)]
 struct State {
     family: Arc<Family>,
     /// The first chunk that is not finished, and the later ones that are.
@@ -27,14 +29,25 @@ struct State {
     finished: BTreeSet<u64>,
     finished_bytes: u64,
     is_spoilt: bool,
+    has_widened: bool,
     is_over: bool,
     failure: Option<Error>,
 }
 
 pub enum Ending<'a> {
     Done(Box<Chunks<'a>>),
+    /// Some files have whole numbers in a column that has since become double.
+    Widened(Box<Chunks<'a>>),
     /// With how much the pass read.
     Retyped(u64),
+}
+
+/// What a new schema does to the types of rows that are already written.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Change {
+    Keeps,
+    Widens,
+    Retypes,
 }
 
 pub enum Verdict {
@@ -46,8 +59,7 @@ pub enum Verdict {
 
 impl<'a> Turns<'a> {
     pub fn new(chunks: Chunks<'a>, family: Arc<Family>, spare_bytes: u64) -> Self {
-        let (turn, finished, finished_bytes, is_spoilt, is_over, failure) = Default::default();
-        let state = State { family, turn, finished, finished_bytes, is_spoilt, is_over, failure };
+        let state = State { family, ..State::default() };
         Self {
             reader: Mutex::new((chunks, Some(0))),
             state: Mutex::new(state),
@@ -90,11 +102,13 @@ impl<'a> Turns<'a> {
     }
 
     /// Only the chunk whose turn it is may call this.
-    pub fn publish(&self, family: Arc<Family>, spoils: bool) {
+    pub fn publish(&self, family: Arc<Family>, change: Change) {
         let mut state = self.state();
+        let starts_over = change != Change::Keeps && state.finished_bytes < self.spare_bytes;
         state.family = family;
-        state.is_spoilt |= spoils;
-        state.is_over |= spoils && state.finished_bytes < self.spare_bytes;
+        state.is_spoilt |= starts_over || change == Change::Retypes;
+        state.has_widened |= change == Change::Widens;
+        state.is_over |= starts_over;
         self.moved.notify_all();
     }
 
@@ -119,10 +133,10 @@ impl<'a> Turns<'a> {
     pub fn end(self) -> (Result<Ending<'a>>, Arc<Family>) {
         let (chunks, _) = self.reader.into_inner().unwrap_or_else(PoisonError::into_inner);
         let state = self.state.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let ending = if state.is_spoilt {
-            Ending::Retyped(state.finished_bytes)
-        } else {
-            Ending::Done(Box::new(chunks))
+        let ending = match state {
+            State { is_spoilt: true, .. } => Ending::Retyped(state.finished_bytes),
+            State { has_widened: true, .. } => Ending::Widened(Box::new(chunks)),
+            _ => Ending::Done(Box::new(chunks)),
         };
         (state.failure.map_or(Ok(ending), Err), state.family)
     }

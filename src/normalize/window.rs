@@ -11,7 +11,7 @@ use super::cursor::{MAX_TIES, too_many_ties};
 use crate::error::Result;
 use crate::job::Incremental;
 use crate::package::{Cursor, KnownRows, Limits, Window};
-use crate::schema::{ColumnType, Point};
+use crate::schema::{ColumnType, Point, variant_owner};
 
 /// Each is kept in the seal.
 pub const MAX_ROWS: usize = 250_000;
@@ -30,8 +30,8 @@ impl Lookback {
 
     /// A variant is read with its column.
     pub fn reads(&self, column: &str) -> bool {
-        let base = column.split("__v_").next().unwrap_or(column);
-        self.columns.iter().any(|own| own.eq_ignore_ascii_case(base) || own == column)
+        self.columns.iter().any(|own| own.eq_ignore_ascii_case(column))
+            || variant_owner(column).is_some_and(|owner| self.reads(owner))
     }
 }
 

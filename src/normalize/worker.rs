@@ -1,6 +1,6 @@
 //! One thread's part of a pass: take a chunk, parse it, encode it, and so on to the end.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -13,9 +13,9 @@ use super::cursor::Peak;
 use super::rejects::RejectFile;
 use super::rows::Rows;
 use super::shaping::{Shaper, Shapers};
-use super::turns::{Turns, Verdict};
+use super::turns::{Change, Turns, Verdict};
 use super::walkers::Walkers;
-use super::{Context, LeftOut};
+use super::{Context, LeftOut, notes};
 use crate::error::{Error, Result, guarded};
 use crate::format::parquet::{RowGroup, damaged};
 use crate::format::{Chunk, Fault, Records, decoded};
@@ -35,8 +35,7 @@ pub struct Tally {
     pub left_out: LeftOut,
     pub rejects: RejectFile,
     pub peak: Peak,
-    /// How many values went to each variant column, as `table.column`.
-    pub misfits: BTreeMap<String, u64>,
+    pub misfits: notes::Misfits,
     pub skipped: RoaringTreemap,
     pub origins: BTreeSet<[String; 3]>,
     pub blanks: BTreeSet<(String, String)>,
@@ -197,7 +196,7 @@ impl<'t, 'a> Worker<'t, 'a> {
             let base = self.turns.family();
             let mut start = base.clone();
             self.rows.is_strict = false;
-            let (parsed, oldest_retyped) = loop {
+            let (parsed, is_retyped) = loop {
                 self.rows.reset(&start);
                 let entered =
                     self.rows.enter(chunk, skipped).map_err(|error| Fault { at: 0, error });
@@ -217,7 +216,7 @@ impl<'t, 'a> Worker<'t, 'a> {
                         wiser.learn_from(&self.rows.family);
                         start = Arc::new(wiser);
                     }
-                    oldest => break (parsed, oldest),
+                    oldest => break (parsed, oldest.is_some()),
                 }
             };
             let has_changed = self.rows.family.mark() != base.mark();
@@ -232,9 +231,16 @@ impl<'t, 'a> Worker<'t, 'a> {
             let parsed = parsed.map_err(|Fault { at, error }| {
                 error.in_input(chunk.input).at(chunk.place(skipped + at, task.resource))
             })?;
+            // A cursor has judged and digested the earlier rows by their types.
+            let can_widen = is_retyped && task.folder.is_some() && self.rows.gate.is_none();
+            if can_widen && let Some(widened) = base.widened_as(&self.rows.family) {
+                self.turns.publish(Arc::new(widened), Change::Widens);
+                continue;
+            }
             if has_changed {
-                self.notice_stranger(chunk, &base);
-                self.turns.publish(self.rows.family.clone(), oldest_retyped.is_some());
+                notes::notice_stranger(&self.rows, chunk, &base);
+                let change = if is_retyped { Change::Retypes } else { Change::Keeps };
+                self.turns.publish(self.rows.family.clone(), change);
             }
             if self.turns.is_sound() {
                 self.keep_rejects(chunk, skipped)?;
@@ -246,34 +252,6 @@ impl<'t, 'a> Worker<'t, 'a> {
                 self.write()?;
             }
             return Ok(Some(parsed));
-        }
-    }
-
-    /// A file with other names for everything would leave all of the table's columns null.
-    fn notice_stranger(&self, chunk: &Chunk, before: &Family) {
-        let (Rows { family, cells, context, .. }, file) = (&self.rows, &chunk.file);
-        let resource = context.task.resource;
-        let Some(root) = before.find_table(&resource.table).filter(|_| file.is_landed()) else {
-            return;
-        };
-        let is_data = |&id: &usize| {
-            let name = &family.column(id).name;
-            !resource.reserves(name) && !resource.derives(name) && !name.contains("__v_")
-        };
-        let (old, new) =
-            family.tables()[root].columns.split_at(before.tables()[root].columns.len());
-        let is_shared = match chunk.records.names() {
-            Some(names) => names
-                .iter()
-                .any(|name| before.find_column(root, &resource.column_of(name)).is_some()),
-            None => old.iter().any(|id| is_data(id) && cells[*id].values() > 0),
-        };
-        if !is_shared && old.iter().any(is_data) && new.iter().any(is_data) {
-            let note = format!(
-                "{} shares no column with `{}`; if its names stand for the table's, map them with `rename` and run with --full-refresh",
-                file.name, resource.table
-            );
-            context.study.note(&format!("stranger {}", file.name), note);
         }
     }
 
@@ -313,15 +291,7 @@ impl<'t, 'a> Worker<'t, 'a> {
             self.tally.peak.absorb(std::mem::take(&mut gate.peak))?;
             self.tally.peak.recent.trim_if_due(self.rows.context.task);
         }
-        for table in family.tables() {
-            for &id in &table.columns {
-                let (name, values) = (&family.column(id).name, self.rows.cells[id].values() as u64);
-                if values > 0 && name.contains("__v_") {
-                    *self.tally.misfits.entry(format!("{}.{name}", table.name)).or_default() +=
-                        values;
-                }
-            }
-        }
+        notes::count_misfits(&self.rows, &mut self.tally.misfits);
         for (id, table) in family.real_tables() {
             let count = self.rows.count(id);
             if count > 0 && self.prepare_writer(id, count)? {
@@ -361,14 +331,11 @@ impl<'t, 'a> Worker<'t, 'a> {
         let is_final =
             !task.resource.write.is_selective() && task.resource.write.partition_by.is_empty();
         let layout = if is_final { Layout::LASTING } else { Layout::REWRITABLE };
-        let prefix = if task.shard.is_some() {
-            task.package.shard_prefix()
-        } else {
-            task.package.file_prefix()
-        };
         let added = family.tables().iter().skip(self.writers.len());
         self.writers.extend(
-            added.map(|table| TableWriter::new(folder.join(&table.name), prefix.clone(), layout)),
+            added.map(|table| {
+                TableWriter::new(folder.join(&table.name), task.file_prefix(), layout)
+            }),
         );
         self.writers[table].set_columns(family.columns_of(table))?;
         Ok(true)

@@ -106,7 +106,7 @@ impl Cells {
 
     fn extend(&mut self, start: usize, words: impl ExactSizeIterator<Item = u64>) {
         self.gaps.extend((start != self.end).then_some(self.end..start));
-        self.end = start + words.len();
+        (self.end, self.free_row) = (start + words.len(), start + words.len());
         self.words.extend(words);
     }
 

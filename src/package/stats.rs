@@ -34,7 +34,8 @@ pub enum Bounds {
 }
 
 impl Cells {
-    pub fn bounds(&self) -> Bounds {
+    /// Of so many of its newest values.
+    pub fn bounds_of_last(&self, values: usize) -> Bounds {
         let physical = match self.data_type {
             ColumnType::Float | ColumnType::Double => Physical::DOUBLE,
             ColumnType::Text | ColumnType::Json | ColumnType::Binary => Physical::BYTE_ARRAY,
@@ -42,7 +43,11 @@ impl Cells {
             _ => return Bounds::Unknown,
         };
         let mut bounds = Bounds::Empty;
-        bounds.include(physical, &self.words, &self.bytes);
+        bounds.include(
+            physical,
+            &self.words[self.words.len().saturating_sub(values)..],
+            &self.bytes,
+        );
         bounds
     }
 }
@@ -89,6 +94,21 @@ impl Bounds {
         // Parquet asks for both zeros to lie within the bounds.
         let (min, max) = (if min == 0.0 { -0.0 } else { min }, if max == 0.0 { 0.0 } else { max });
         if min.is_nan() || max.is_nan() { Self::Unknown } else { Self::Doubles(min, max) }
+    }
+
+    /// For stored bounds: whether they reach down to `wanted`, and up to it. None if that is not known.
+    pub fn reach(&self, wanted: &Self) -> Option<(bool, bool)> {
+        match (self, wanted) {
+            (Self::Empty, _) | (_, Self::Empty) => Some((false, false)),
+            (Self::Ints(min, max), Self::Ints(least, greatest)) => {
+                Some((min <= greatest, least <= max))
+            }
+            // Some writers cut a long maximum short without raising it.
+            (Self::Bytes(min, max), Self::Bytes(least, greatest)) => {
+                Some((min <= greatest, least <= max || least.starts_with(max)))
+            }
+            _ => None,
+        }
     }
 
     pub fn widen(&mut self, other: Self) {

@@ -72,8 +72,14 @@ impl TableWriter {
         Self { folder, prefix, layout, columns, pending, rows: 0, file: None, closed, scratch }
     }
 
-    /// Columns are only ever added, or gain fields. Rows that are here read null in those.
+    /// Rows that are here read null in new columns and fields. A flat column that changes its type starts a new file.
     pub fn set_columns(&mut self, columns: Vec<Column>) -> Result<()> {
+        let is_retyped =
+            |(old, new): (&Column, &Column)| old != new && old.data_type.parts().is_none();
+        if self.columns.iter().zip(&columns).any(is_retyped) {
+            self.flush()?;
+            (self.columns, self.pending) = Default::default();
+        }
         for column in &columns[self.columns.len()..] {
             let mut pending = match flat_leaf(column)? {
                 Some(leaf) => Pending::Flat(Box::new(Encoder::new(leaf))),

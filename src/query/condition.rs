@@ -66,18 +66,17 @@ pub fn may_hold(condition: &Condition, bounds: &dyn Fn(&str) -> Bounds) -> bool 
 }
 
 fn is_within(operator: &str, value: &ArrayRef, bounds: Bounds) -> Option<bool> {
-    let (reaches_down, reaches_up) = match bounds {
-        Bounds::Ints(least, greatest) => {
+    let wanted = match bounds {
+        Bounds::Ints(..) => {
             let value = cast(value, &DataType::Int64).ok()?.as_primitive::<Int64Type>().value(0);
-            (least <= value, value <= greatest)
+            Bounds::Ints(value, value)
         }
-        // Some writers cut a long maximum short without raising it.
-        Bounds::Bytes(least, greatest) => {
-            let value = value.as_string_opt::<i32>()?.value(0).as_bytes();
-            (*least <= *value, *value <= *greatest || value.starts_with(&greatest))
+        _ => {
+            let value = value.as_string_opt::<i32>()?.value(0);
+            Bounds::Bytes(value.into(), value.into())
         }
-        _ => return None,
     };
+    let (reaches_down, reaches_up) = bounds.reach(&wanted)?;
     match operator {
         "=" => Some(reaches_down && reaches_up),
         "<" | "<=" => Some(reaches_down),

@@ -12,20 +12,22 @@ use crate::job::{AfterLoad, Place, Resource, WriteDisposition};
 use crate::ledger::FileRecord;
 use crate::normalize::Normalized;
 use crate::package::{Package, ResourceLoad};
-use crate::schema::is_within;
+use crate::schema::{TableSchema, is_within, variant_owner};
+use crate::source::check_not_misspelt;
 use crate::words::{count, meant};
 
 const MAX_NAMED_FILES: usize = 5;
 
 impl Run<'_> {
     /// How many rows a full refresh removes, and how to get them back.
-    pub(super) fn note_on_refresh(
-        &self,
-        root: &StoredTable,
-        package: &Package,
-    ) -> Result<Option<String>> {
+    pub(super) fn note_on_refresh(&self, root: &StoredTable, package: &Package) -> Option<String> {
         let name = &root.schema.name;
-        let rows = self.stored_rows(name)?;
+        // A table too damaged to be counted is the very one to refresh.
+        let rows = match self.stored_rows(name) {
+            Ok(0) => return None,
+            Ok(rows) => count(rows, "row"),
+            Err(_) => "rows".to_owned(),
+        };
         let verb = if self.options.dry_run { "would remove" } else { "removes" };
         let history = if root.valid_to.is_some() { ", and so all its scd2 history" } else { "" };
         let undo = match self.job.destination.place {
@@ -38,12 +40,7 @@ impl Run<'_> {
             ),
             _ => "this destination keeps no earlier version".to_owned(),
         };
-        Ok((rows > 0).then(|| {
-            format!(
-                "{name}: the full refresh {verb} the table's {}{history}; {undo}",
-                count(rows, "row")
-            )
-        }))
+        Some(format!("{name}: the full refresh {verb} the table's {rows}{history}; {undo}"))
     }
 
     /// Files whose rows an append may now hold twice. The ledger does not have `records` yet.
@@ -60,6 +57,7 @@ impl Run<'_> {
         let name = if resource.write.starts_empty { String::new() } else { resource.ledger_name() };
         let (ledger, mut seen, mut notes) =
             (self.pipeline.ledger(&name), HashMap::default(), Vec::new());
+        let _reading = ledger.hold()?;
         let whole =
             HashSet::from_iter(inputs.iter().filter(|own| own.loaded == 0).map(|own| &own.name));
         let has_rows =
@@ -94,10 +92,17 @@ impl Run<'_> {
         &self,
         resource: &Resource,
         Normalized { met, tables, .. }: &Normalized,
-        root: Option<&StoredTable>,
-    ) -> Vec<String> {
+        stored: &[StoredTable],
+    ) -> Result<Vec<String>> {
         let (keys, mut notes) = (resource.keys(), Vec::new());
-        let Some((load, 1..)) = tables.last() else { return notes };
+        let Some((load, 1..)) = tables.last() else { return Ok(notes) };
+        let root = stored.iter().find(|table| table.schema.name == resource.table);
+        let is_stored = |path: &str| {
+            let path = format!("{}__{path}", resource.table);
+            stored.iter().map(|table| &table.schema).any(|TableSchema { name, columns, .. }| {
+                columns.iter().any(|own| is_within(&format!("{name}__{}", own.name), &path))
+            })
+        };
         let mut columns = BTreeSet::from_iter(met.iter().map(|path| resource.column_of(path)));
         columns.extend(load.origins.iter().map(|(column, _)| column.clone()));
         // Such a source has checked `exclude`, and does not fetch those columns.
@@ -128,27 +133,31 @@ impl Run<'_> {
                     known.iter().filter(|own| !named.contains(own) && stem(own) != stem(name));
                 match meant(name, others) {
                     _ if paths(name).iter().any(is_known) => {}
-                    Some(near) => notes.push(format!("{problem}; did you mean `{near}`?")),
+                    Some(near) => {
+                        if key == "exclude" && !is_stored(near) {
+                            check_not_misspelt(resource, name, near)?;
+                        }
+                        notes.push(format!("{problem}; did you mean `{near}`?"));
+                    }
                     None => notes.extend(root.is_none().then_some(problem)),
                 }
             }
         }
         // A column that goes as another comes has most likely been renamed.
         if let Some(root) = root.filter(|_| self.job.source.has_schema()) {
-            let is_stored = |name: &String| root.schema.columns.iter().any(|own| own.name == *name);
             let has_new = load.origins.iter().any(|(name, _)| !is_stored(name));
             let gone = root.schema.columns.iter().map(|column| &column.name).filter(|name| {
                 has_new
                     && !columns.contains(&resource.naming.normalize(name))
                     && resource.takes_column(name)
                     && !is_filled(name)
-                    && !name.contains("__v_")
+                    && variant_owner(name).is_none()
             });
             notes.extend(gone.map(|name| {
                 format!("{}: `{name}` is no longer in the source; if it has a new name there, `rename` maps that to the old one", resource.table)
             }));
         }
-        notes
+        Ok(notes)
     }
 }
 

@@ -227,10 +227,10 @@ impl<'a> Run<'a> {
         if let Some(root) = root {
             self.check_not_emptied(resource, &normalized)?;
             if resource.write.starts_empty {
-                asides.notes.extend(self.note_on_refresh(root, package)?);
+                asides.notes.extend(self.note_on_refresh(root, package));
             }
         }
-        asides.notes.extend(self.notes_on_names(resource, &normalized, root));
+        asides.notes.extend(self.notes_on_names(resource, &normalized, &stored)?);
         let Normalized { mut tables, mut write, cursor: moved, digests, habits, .. } = normalized;
         tables.retain(|_| resource.is_selected());
         // A child table that had no rows in the run that took its family over is marked now.

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Column, ColumnType, Inference, Naming, Shape, TableSchema};
+use super::{Column, ColumnType, Inference, Naming, Shape, TableSchema, is_variant_of};
 
 pub type TableId = usize;
 /// Counts through the columns of all tables of a family.
@@ -200,6 +200,29 @@ impl Family {
             .filter(|(id, _, before)| *before != self.column(*id).data_type)
             .map(|step| step.0)
             .min()
+    }
+
+    /// This family with the types that `attempt` has given its columns, if each that moved is flat, has no
+    /// variant, and went from whole numbers to doubles. Its earlier values are then the same in either type.
+    pub fn widened_as(&self, attempt: &Self) -> Option<Self> {
+        let mut widened = self.clone();
+        for (id, _, before) in &attempt.steps[self.steps.len()..] {
+            let Some(Member { table, column, .. }) = self.columns.get(*id) else { continue };
+            let (Table { shape, columns, .. }, reached) =
+                (&self.tables[*table], &attempt.column(*id).data_type);
+            let is_variant =
+                |&other: &ColumnId| is_variant_of(&self.column(other).name, &column.name);
+            match (before, reached) {
+                _ if before == reached => {}
+                (ColumnType::Bigint, ColumnType::Double)
+                    if shape.is_none() && !columns.iter().any(is_variant) =>
+                {
+                    widened.infer(*id, attempt.inference(*id), ColumnType::Double)
+                }
+                _ => return None,
+            }
+        }
+        Some(widened)
     }
 
     /// Makes columns that are still to be added start from the types they reached in `attempt`.

@@ -15,7 +15,7 @@ mod value;
 pub use contract::{Contract, Mode};
 pub use family::{ColumnId, Family, Mark, Table, TableId};
 pub use inference::Inference;
-pub use name::{Naming, is_within};
+pub use name::{Naming, is_variant_of, is_within, variant_name, variant_owner};
 pub use nested::{ELEMENT, Shape, conform, union};
 pub use point::Point;
 pub use types::{Column, ColumnType, TableSchema};

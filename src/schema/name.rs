@@ -5,6 +5,10 @@ use serde::Deserialize;
 use unicode_normalization::UnicodeNormalization;
 use unicode_properties::{GeneralCategory, GeneralCategoryGroup, UnicodeGeneralCategory};
 
+use super::ColumnType;
+
+const VARIANT_MARK: &str = "__v_";
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Naming {
@@ -81,6 +85,21 @@ impl Naming {
 /// Whether `name` is `outer`, or names a variant, a flattened key or a child table of it.
 pub fn is_within(name: &str, outer: &str) -> bool {
     name.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with("__"))
+}
+
+/// The column for those values of `column` that have this type, and do not fit its own.
+pub fn variant_name(column: &str, data_type: &ColumnType) -> String {
+    format!("{column}{VARIANT_MARK}{data_type}")
+}
+
+/// The column that `name` is a variant of.
+pub fn variant_owner(name: &str) -> Option<&str> {
+    name.rsplit_once(VARIANT_MARK).map(|(owner, _)| owner)
+}
+
+/// Also for a variant of a variant.
+pub fn is_variant_of(name: &str, column: &str) -> bool {
+    name.strip_prefix(column).is_some_and(|rest| rest.starts_with(VARIANT_MARK))
 }
 
 fn is_digit(letter: char) -> bool {

@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 use crate::job::{OnMissing, Resource};
 use crate::schema::is_within;
-use crate::words::{meant, suggestion};
+use crate::words::{are_alike, meant, suggestion};
 
 const THESE: &str = "the source has:";
 
@@ -24,13 +24,28 @@ pub fn check_names(resource: &Resource, columns: &[&str]) -> Result<Vec<String>>
     kept.retain(|column| !keys.exclude.0.iter().any(|name| leads_to(column, name)));
     let note = |name: &String| {
         let problem = format!("`exclude` names `{name}`, which is not a column");
-        let near = meant(name, &kept).map_or_default(|near| format!("; did you mean `{near}`?"));
-        match keys.shares_exclude {
-            true => Ok(format!("{}: {problem}{near}", resource.table)),
-            false => Err(Error::input(problem).with_hint(suggestion(name, THESE, &kept))),
+        match meant(name, &kept) {
+            _ if !keys.shares_exclude => {
+                Err(Error::input(problem).with_hint(suggestion(name, THESE, &kept)))
+            }
+            Some(near) => check_not_misspelt(resource, name, near)
+                .map(|()| format!("{}: {problem}; did you mean `{near}`?", resource.table)),
+            None => Ok(format!("{}: {problem}", resource.table)),
         }
     };
     keys.exclude.0.iter().filter(is_absent).map(note).collect()
+}
+
+/// The source lacks the name `excluded`, and has `near`. A slip would store what must not be stored.
+pub fn check_not_misspelt(resource: &Resource, excluded: &str, near: &str) -> Result<()> {
+    let (keys, path) = (resource.keys(), resource.naming.normalize(near));
+    let mut named = keys.include.0.iter().chain(keys.columns.keys());
+    let is_wanted = named.any(|name| resource.naming.normalize(name) == path);
+    if is_wanted || !are_alike(excluded, near) || !resource.choice.gives(&path) {
+        return Ok(());
+    }
+    Err(Error::input(format!("`exclude` names `{excluded}`, which no record of `{}` has, and `{near}` would be stored", resource.table))
+        .with_hint(format!("if you meant `{near}`, write that; if it is to be stored, say so with columns.\"{path}\" = {{}}")))
 }
 
 /// For the keys of some records, of which a run would refuse each that lacks its key or cursor.

@@ -37,6 +37,7 @@ use crate::lineage::Dataset;
 use crate::normalize::Lookback;
 use crate::progress::Progress;
 use crate::state::Ledger;
+pub use columns::check_not_misspelt;
 
 /// What a job with type = "custom" reads from. `examples/custom_source.rs` implements one.
 pub trait Source: Send + Sync {

@@ -78,6 +78,9 @@ fn wrong_names_and_files_get_a_clear_error() {
     let shared = "table = 'orders'\n[resource_defaults]\nexclude = 'di'";
     let (project, _db) = with_database("", shared, "CREATE TABLE orders (id)");
     project.run().succeeds().prints("did you mean `id`");
+    let shared = "table = 'orders'\n[resource_defaults]\nexclude = 'pasword'";
+    let (project, _db) = with_database("", shared, "CREATE TABLE orders (id, password)");
+    project.run().fails(1, &["`password` would be stored"]);
     let (project, _) = with_database("", "", "");
     project.write("shop.db", "no database at all, but long enough to look for a header");
     assert!(!project.run().fails(1, &["not a database"]).stderr.contains("rebuilt"));

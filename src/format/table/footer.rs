@@ -1,17 +1,27 @@
-//! The rows at the end that are no data. A sum that is loaded as data doubles every later sum.
+//! The rows that are no data, mostly at the end. A sum that is loaded as data doubles every later sum.
 
 use std::iter::Peekable;
 
-use super::Sort;
 use super::header::{count, preview};
-use crate::error::Error;
+use super::{Header, Sort};
+use crate::error::{Error, Result};
 use crate::format::{Fault, Input, Study};
-use crate::job::Footer;
+use crate::job::{Footer, Resource};
 use crate::words;
 
 const MAX_REMARKS: usize = 3;
 /// These mark a total even as one word of a longer label.
-const WORDS: &str = "total,totals,subtotal,summe,zwischensumme,gesamt,gesamtsumme,totale,totaal";
+const WORDS: [&str; 9] = [
+    "total",
+    "totals",
+    "subtotal",
+    "summe",
+    "zwischensumme",
+    "gesamt",
+    "gesamtsumme",
+    "totale",
+    "totaal",
+];
 const LABELS: &str =
     "grand total,sum,*,**,ergebnis,gesamtergebnis,endsaldo,summa,total général,total general";
 
@@ -66,6 +76,32 @@ pub fn footer_rows(
     }
 }
 
+/// Files that have totals may have them among the data too. A job with a `filter` deals with those itself.
+pub fn minds_subtotals(resource: &Resource) -> bool {
+    matches!(resource.reading.skip_footer, Some(Footer::Totals(_)))
+        && resource.keys().filter.is_none()
+}
+
+/// For a row above the footer. `Total` may also be a category, but then the row has no gap.
+pub fn check_not_subtotal(cells: &[String], header: &Header, resource: &Resource) -> Result<()> {
+    let at = cells.iter().position(|cell| !cell.is_empty()).unwrap_or_default();
+    let is_sure = matches!(&*label(cells), "subtotal" | "zwischensumme");
+    if !(has_word(cells) && count(cells) > 1 && (is_sure || cells[at + 1].is_empty())) {
+        return Ok(());
+    }
+    let (column, label) = (resource.column_of(&header.name(at)), label(cells));
+    let word = label.split_whitespace().find(|word| says_total(word)).unwrap_or_default();
+    Err(Error::input("this row may be a subtotal, and not data").with_hint(format!(
+        "leave such rows out with filter = \"coalesce(CAST({column} AS TEXT), '') NOT ILIKE '%{word}%'\", or load them with filter = \"true\""
+    )))
+}
+
+pub fn says_total(label: &str) -> bool {
+    label
+        .split([' ', ':', '('])
+        .any(|word| WORDS.iter().any(|known| known.eq_ignore_ascii_case(word)))
+}
+
 /// With how many rows that and the remarks below it take. A remark has no number.
 fn last_total(
     rows: &mut Peekable<impl Iterator<Item = Vec<String>>>,
@@ -88,12 +124,12 @@ fn label(cells: &[String]) -> String {
 
 fn has_label(cells: &[String]) -> bool {
     let label = label(cells);
-    WORDS.split(',').chain(LABELS.split(',')).any(|known| known == label)
+    WORDS.into_iter().chain(LABELS.split(',')).any(|known| known == label)
 }
 
 /// As in `ACME Total`, with nothing but numbers after it.
 fn has_word(cells: &[String]) -> bool {
-    label(cells).split_whitespace().any(|word| WORDS.split(',').any(|known| known == word))
+    says_total(&label(cells))
         && cells.iter().filter(|cell| !cell.is_empty()).skip(1).all(|cell| is_number(cell))
 }
 

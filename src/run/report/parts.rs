@@ -9,7 +9,7 @@ use crate::format::{Body, Detected, Input};
 use crate::job::{WriteDisposition, WriteRules};
 use crate::normalize::LeftOut;
 use crate::package::TableLoad;
-use crate::schema::Column;
+use crate::schema::{Column, variant_owner};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ResourceReport {
@@ -112,7 +112,7 @@ impl TableReport {
     ) -> Self {
         let describe = |column: &Column| {
             // A variant is filled from where its column is.
-            let name = column.name.rsplit_once("__v_").map_or(&*column.name, |(name, _)| name);
+            let name = variant_owner(&column.name).unwrap_or(&column.name);
             let from = |name: &str| table.origins.partition_point(|(own, _)| **own < *name);
             let of =
                 |name| table.origins[from(name)..].iter().take_while(move |(own, _)| own == name);

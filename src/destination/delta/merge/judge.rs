@@ -1,6 +1,6 @@
 //! Decides what becomes of each new and each stored root row.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use arrow::array::{AsArray, Scalar};
 use arrow::buffer::BooleanBuffer;
@@ -17,7 +17,8 @@ use crate::destination::delta::target::Target;
 use crate::destination::{Tally, Workshop};
 use crate::error::Result;
 use crate::job::{WriteDisposition, WriteRules};
-use crate::schema::{Column, ColumnType};
+use crate::parallel::lock;
+use crate::schema::{Column, ColumnType, is_variant_of};
 use crate::storage::Storage;
 
 #[derive(Clone, Copy)]
@@ -135,10 +136,11 @@ impl Judge<'_> {
         let Some(marker) = self.rules.hard_delete.as_ref().and_then(|name| new.column(name)) else {
             return Ok(marks);
         };
-        let (is_flag, variant) =
-            (marker.data_type == ColumnType::Bool, format!("{}__v_", marker.name));
-        let variants =
-            new.columns.iter().filter(|column| !is_flag && column.name.starts_with(&variant));
+        let is_flag = marker.data_type == ColumnType::Bool;
+        let variants = new
+            .columns
+            .iter()
+            .filter(|column| !is_flag && is_variant_of(&column.name, &marker.name));
         for column in variants.chain([marker]) {
             self.workshop.each(new.groups.len(), |group| {
                 let array = new.read(&new.groups[group], column)?;
@@ -218,14 +220,11 @@ impl Replay {
     }
 
     fn add(&self, keys: Vec<u64>) {
-        self.found
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .extend(keys.into_iter().flat_map(u64::to_le_bytes));
+        lock(&self.found).extend(keys.into_iter().flat_map(u64::to_le_bytes));
     }
 
     fn save(self, judge: &Judge) -> Result<()> {
-        match self.found.into_inner().unwrap_or_else(PoisonError::into_inner) {
+        match std::mem::take(&mut *lock(&self.found)) {
             found if found.is_empty() => Ok(()),
             found => judge.replay.0.put_if_absent(judge.replay.1, found.into()).map(drop),
         }

@@ -31,7 +31,10 @@ impl Probe {
     }
 
     pub(super) fn may_match(&self, bounds_of: impl Fn(&Column) -> Bounds) -> bool {
-        self.0.iter().any(|key| key.iter().all(|(column, run)| overlap(run, &bounds_of(column))))
+        let overlaps = |(column, run): &(Column, Bounds)| {
+            bounds_of(column).reach(run).is_none_or(|(down, up)| down && up)
+        };
+        self.0.iter().any(|key| key.iter().all(overlaps))
     }
 
     pub fn filter(&self, mut files: Vec<Add>) -> Vec<Add> {
@@ -41,18 +44,6 @@ impl Probe {
             self.may_match(|column| logged_bounds(file, &stats, column))
         });
         files
-    }
-}
-
-fn overlap(run: &Bounds, stored: &Bounds) -> bool {
-    match (run, stored) {
-        (Bounds::Empty, _) | (_, Bounds::Empty) => false,
-        (Bounds::Ints(least, greatest), Bounds::Ints(min, max)) => least <= max && min <= greatest,
-        // Some writers cut a long maximum short without raising it.
-        (Bounds::Bytes(least, greatest), Bounds::Bytes(min, max)) => {
-            (least <= max || least.starts_with(max)) && min <= greatest
-        }
-        _ => true,
     }
 }
 

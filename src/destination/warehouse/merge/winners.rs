@@ -4,7 +4,7 @@ use super::{Merge, Pairing, Side, first_of};
 use crate::destination::warehouse::dialect::list;
 use crate::destination::warehouse::target::ORDER;
 use crate::error::Result;
-use crate::schema::ColumnType;
+use crate::schema::{ColumnType, is_variant_of};
 
 impl Merge<'_> {
     pub(super) fn find_winners(&self) -> Result<()> {
@@ -49,9 +49,10 @@ impl Merge<'_> {
         if marker.data_type == ColumnType::Bool {
             return format!("COALESCE({}, FALSE)", self.of("_new", &marker.name));
         }
-        let variant = format!("{}__v_", marker.name);
-        let markers =
-            columns.iter().filter(|column| column.name.starts_with(&variant)).chain([marker]);
+        let markers = columns
+            .iter()
+            .filter(|column| is_variant_of(&column.name, &marker.name))
+            .chain([marker]);
         format!(
             "({})",
             Vec::from_iter(

@@ -1,10 +1,11 @@
 //! The rows that one chunk makes in each table. Every format builds them through [`Rows`].
 
-use std::collections::BTreeSet;
-use std::ops::Range;
-use std::sync::Arc;
+mod digest;
+mod undo;
+mod whole;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::Context;
 use super::cursor::Gate;
@@ -17,6 +18,8 @@ use crate::error::{Error, Result};
 use crate::job::{Incremental, Resource, Take};
 use crate::package::Cells;
 use crate::schema::{ColumnId, ColumnType, Family, Mark, Stored, TableId, Value};
+pub use digest::value_digest;
+use undo::Undo;
 
 /// The name of a table or column, and where it was last found.
 #[derive(Debug, Clone, Default)]
@@ -47,7 +50,7 @@ impl Slot {
 
     /// For a column of a flat file, unless the job leaves it out.
     pub fn of_header(header: &str, resource: &Resource) -> Result<Option<Self>> {
-        let is_taken = resource.choice.take(&resource.naming.normalize(header)) != Take::Nothing;
+        let is_taken = resource.choice.meet(&resource.naming.normalize(header)) != Take::Nothing;
         let slot = || Self::of_key(resource.column_of(header), header.to_owned(), resource);
         is_taken.then(slot).transpose()
     }
@@ -67,8 +70,6 @@ pub struct Row {
     /// How to take the row back, if a contract or the cursor might ask for that.
     undo: Option<Box<Undo>>,
 }
-
-pub(super) type Undo = (Mark, Vec<usize>, usize);
 
 /// The bookkeeping columns that a table's rows are given.
 #[derive(Default)]
@@ -233,48 +234,6 @@ impl<'a> Rows<'a> {
         Ok(Some(row))
     }
 
-    /// For root rows that were taken as whole columns.
-    pub(super) fn fill_stamps(&mut self, table: TableId, rows: Range<usize>) {
-        for &stamp in &self.tables[table].links.stamps {
-            rows.clone().for_each(|row| self.cells[stamp].push(row, self.now));
-        }
-    }
-
-    /// Whether no row of the root table gets a value of its own from us, or may be left out.
-    pub(super) fn takes_columns(&self, table: TableId) -> bool {
-        matches!(self.tables[table].links, Links { root: None, place: None, .. })
-            && self.gate.is_none()
-            && self.context.task.resource.transform.is_none()
-            && !self.context.is_preview
-    }
-
-    /// The root table, if it is there and takes whole columns.
-    pub(super) fn plain_root(&self) -> Option<TableId> {
-        let table = (self.root.epoch == self.epoch).then_some(self.root.id)?;
-        (self.takes_columns(table) && self.whereabouts.folders.is_empty()).then_some(table)
-    }
-
-    /// Closes root rows that were taken as whole columns, unless one needs a look of its own.
-    pub(super) fn close_all(&mut self, table: TableId, rows: Range<usize>) -> bool {
-        let is_met = |(slot, demand): &(Slot, Demand)| {
-            matches!(demand, Demand::Key | Demand::NotNull | Demand::Order)
-                && slot.epoch == self.epoch
-                && self.cells[slot.id].fills(&rows)
-        };
-        let are_met = self.tables[table].demands.iter().all(is_met);
-        if are_met {
-            self.tables[table].count = rows.end;
-            self.fill_stamps(table, rows);
-        }
-        are_met
-    }
-
-    /// Forgets the values of a table from the row `count` on.
-    pub(super) fn cut_back(&mut self, table: TableId, count: usize) {
-        let columns = &self.family.tables()[table].columns;
-        columns.iter().for_each(|&column| self.cells[column].truncate(count));
-    }
-
     #[inline(always)]
     pub fn open_child(
         &mut self,
@@ -328,23 +287,21 @@ impl<'a> Rows<'a> {
     /// False if the value needs more than a plain conversion, and so was not stored.
     #[inline(always)]
     pub fn put_plainly(&mut self, row: &Row, column: &Slot, value: Value) -> bool {
-        if column.epoch == self.epoch {
-            let cells = &mut self.cells[column.id];
-            if row.index >= cells.free_row
-                && let Some(stored) = value.fit_plainly(&cells.data_type)
-            {
-                cells.push(row.index, stored);
-                return true;
-            }
-        }
-        false
+        let Some((cells, _)) = self.vacancy(row, column) else { return false };
+        value.fit_plainly(&cells.data_type).map(|stored| cells.push(row.index, stored)).is_some()
     }
 
     /// The same for a column whose type was given, such as a decimal, which is never inferred.
     pub fn put_as_given(&mut self, row: &Row, column: &Slot, value: Value) -> bool {
-        let cells = &mut self.cells[column.id];
-        let stored = value.fit(&cells.data_type, &mut self.scratch);
-        stored.filter(|_| row.index >= cells.free_row).map(|it| cells.push(row.index, it)).is_some()
+        let Some((cells, scratch)) = self.vacancy(row, column) else { return false };
+        value.fit(&cells.data_type, scratch).map(|stored| cells.push(row.index, stored)).is_some()
+    }
+
+    /// The cells of a column that has been found, and has no value in this row yet.
+    #[inline(always)]
+    fn vacancy(&mut self, row: &Row, column: &Slot) -> Option<(&mut Cells, &mut Vec<u8>)> {
+        let cells = (column.epoch == self.epoch).then(|| &mut self.cells[column.id])?;
+        (row.index >= cells.free_row).then_some((cells, &mut self.scratch))
     }
 
     /// If the column has been found already.
@@ -386,56 +343,6 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// The same for the same values, whatever their order and whichever columns the table has.
-    /// Seals keep these, so the function is part of their format.
-    pub(super) fn digest(&self, row: &Row) -> u64 {
-        if !self.has_digests {
-            return 0;
-        }
-        let sum = self.digest_below.wrapping_add(self.digest_of_cells(row));
-        hash(
-            &(u128::from(sum) << 64 | row.position as u128).to_le_bytes(),
-            self.family.tables()[row.table].seed,
-        )
-    }
-
-    pub(super) fn digest_of_cells(&self, row: &Row) -> u64 {
-        let (table, Links { root, stamps, place, child, root_id }) =
-            (&self.family.tables()[row.table], &self.tables[row.table].links);
-        let is_link = |id: &ColumnId| {
-            root.is_some_and(|ids| ids.contains(id))
-                || child.is_some_and(|ids| ids.contains(id))
-                || stamps.contains(id)
-                || place.is_some_and(|ids| ids.contains(&Some(*id)))
-                || *root_id == Some(*id)
-        };
-        let of_cell = |&id: &ColumnId| self.cell_digest(id, row.index);
-        table
-            .columns
-            .iter()
-            .filter(|id| !is_link(id))
-            .filter_map(of_cell)
-            .fold(0, u64::wrapping_add)
-    }
-
-    pub(super) fn cell_digest(&self, id: ColumnId, row: usize) -> Option<u64> {
-        let (cells, seed) = (&self.cells[id], self.family.seed(id));
-        Some(match cells.value_of(row)? {
-            _ if cells.nested.is_some() => hash(&cells.json_of(row)?, seed),
-            _ if self.family.inner(id).is_some() => seed,
-            value => value_digest(value, seed),
-        })
-    }
-
-    #[inline(always)]
-    fn undo_point(&self, is_needed: bool) -> Option<Box<Undo>> {
-        if !(is_needed || self.discards_rows) {
-            return None;
-        }
-        let counts = self.tables.iter().map(|table| table.count).collect();
-        Some(Box::new((self.family.mark(), counts, self.rejects.len())))
-    }
-
     fn discard_row(&mut self, table: &str) -> Option<Row> {
         let reason = "the table is new".to_owned();
         self.rejects.push(Reject {
@@ -445,46 +352,5 @@ impl<'a> Rows<'a> {
             ..Reject::default()
         });
         None
-    }
-
-    /// Removes a row, the rows below it, and whatever they added to the schema.
-    fn take_back(&mut self, row: Row) {
-        let Some((mark, counts, rejects)) = row.undo.map(|undo| *undo) else { return };
-        if row.is_dropped || self.is_strict || self.gate.as_ref().is_some_and(|gate| gate.is_text())
-        {
-            self.undo_schema(mark);
-        } else if self.family.mark() != mark {
-            self.unwanted_since.get_or_insert(mark);
-        }
-        for (id, count) in
-            (0..self.tables.len()).zip(counts.into_iter().chain(std::iter::repeat(0)))
-        {
-            if std::mem::replace(&mut self.tables[id].count, count) != count || id == row.table {
-                self.cut_back(id, count);
-            }
-        }
-        self.digest_below = row.digest_beside;
-        self.breach.take_if(|_| row.table == self.root.id);
-        let cause = self.rejects.drain(rejects..).next_back().filter(|_| row.is_dropped);
-        self.rejects.extend(cause);
-        self.skipped_by_cursor += u64::from(!row.is_dropped);
-    }
-
-    pub(super) fn undo_schema(&mut self, mark: Mark) {
-        if self.family.mark() != mark {
-            Arc::make_mut(&mut self.family).undo(mark);
-            self.cells.truncate(self.family.column_count());
-            self.tables.truncate(self.family.tables().len());
-            self.epoch += 1;
-            // An earlier chunk may be adding the same columns, and they would then have stayed.
-            self.needs_turn = true;
-        }
-    }
-}
-
-pub(super) fn value_digest(value: Stored, seed: u64) -> u64 {
-    match value {
-        Stored::Word(word) => hash(&word.to_le_bytes(), seed),
-        Stored::Bytes(bytes) => hash(bytes, seed),
     }
 }
