@@ -206,15 +206,6 @@ impl Workshop {
     ) -> Result<Vec<T>> {
         parallel::map(self.threads, count, work)
     }
-
-    /// For work that writes files. While one waits for the disk or the store, another can use its core.
-    fn map_writes<T: Send>(
-        &self,
-        count: usize,
-        work: impl Fn(usize) -> Result<T> + Sync,
-    ) -> Result<Vec<T>> {
-        parallel::map(2 * self.threads, count, work)
-    }
 }
 
 pub struct Upkeep<'a> {

@@ -108,7 +108,7 @@ impl Writer<'_> {
                 || edits.drop_rows(&stored.groups[groups.clone()])
         };
         let touched: Vec<usize> = (0..stored.files.len()).filter(is_touched).collect();
-        let added = self.workshop.map_writes(touched.len(), |at| {
+        let added = self.workshop.map(touched.len(), |at| {
             let (add, range) = &stored.files[touched[at]];
             let groups = &stored.groups[range.clone()];
             let rows: usize = groups.iter().map(|group| group.rows).sum();

@@ -40,7 +40,8 @@ pub fn write(
     let mut added = crate::parallel::fold(writer.workshop.threads, count, split, |splitter| {
         splitter.finish(writer)
     })?;
-    added.extend(writer.workshop.map_writes(BUCKETS, |bucket| {
+    // Each file waits for the disk or the store, while another thread can use its core.
+    added.extend(crate::parallel::map(2 * writer.workshop.threads, BUCKETS, |bucket| {
         let (mut splitter, mut batches, mut rows) = (Splitter::default(), Vec::new(), 0);
         let mut pieces = waiting.read_rows(bucket).peekable();
         while let Some(piece) = pieces.next().transpose()? {
