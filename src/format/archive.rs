@@ -46,7 +46,12 @@ pub fn open(input: &Input) -> Result<(Bytes, bool)> {
         }
         _ => return Ok((Box::new(file), false)),
     };
-    Ok((Box::new(Unpacking { decoder, kind, room: limit(input.size) }), true))
+    Ok((Box::new(limited(decoder, kind, input.size)), true))
+}
+
+/// What a decoder makes of `size` bytes in a file of some `kind`.
+pub fn limited(decoder: impl Read, kind: &'static str, size: u64) -> impl Read {
+    Unpacking { decoder, kind, room: limit(size) }
 }
 
 /// The files to read for an input. Those that are not read as a stream are unpacked to disk.

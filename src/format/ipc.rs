@@ -11,6 +11,7 @@ use arrow::ipc::reader::{FileReader, StreamReader};
 use super::{Batches, damaged, decoded, in_slices};
 use crate::error::Result;
 
+const KIND: &str = "Arrow IPC";
 const FILE_MAGIC: &[u8] = b"ARROW1";
 const STREAM_MAGIC: &[u8] = &[0xff; 4];
 
@@ -21,10 +22,10 @@ pub fn is_arrow(path: &Path) -> Result<bool> {
 
 /// Of the file format or the stream format.
 pub fn arrow_batches(path: &Path) -> Result<Batches> {
-    let (file, kind) = (File::open(path)?, "Arrow IPC");
+    let file = File::open(path)?;
     match start_of(path)? == FILE_MAGIC {
-        true => batches(kind, || FileReader::try_new_buffered(file, None)),
-        false => batches(kind, || StreamReader::try_new_buffered(file, None)),
+        true => batches(|| FileReader::try_new_buffered(file, None)),
+        false => batches(|| StreamReader::try_new_buffered(file, None)),
     }
 }
 
@@ -34,16 +35,12 @@ fn start_of(path: &Path) -> Result<Vec<u8>> {
     Ok(start)
 }
 
-/// Of a library's reader for files of some `kind`.
-pub(super) fn batches<R>(
-    kind: &'static str,
-    open: impl FnOnce() -> Result<R, ArrowError>,
-) -> Result<Batches>
+fn batches<R>(open: impl FnOnce() -> Result<R, ArrowError>) -> Result<Batches>
 where
     R: Iterator<Item = Result<RecordBatch, ArrowError>> + Send + 'static,
 {
-    let blame = move |cause: String| damaged(kind, cause);
-    let fault = move |error: ArrowError| damaged(kind, error);
+    let blame = |cause: String| damaged(KIND, cause);
+    let fault = |error: ArrowError| damaged(KIND, error);
     let mut reader = decoded(blame, || open().map_err(fault))?;
     let next = move || decoded(blame, || reader.next().transpose().map_err(fault)).transpose();
     Ok(Box::new(in_slices(std::iter::from_fn(next))))

@@ -127,7 +127,7 @@ def test_a_long_sheet_loses_only_its_footer(project):
     assert project.query("SELECT day FROM t WHERE id = 0") == [{"day": date(2025, 2, 1)}]
 
 
-@pytest.mark.parametrize("codec", ["null", "deflate", "bzip2", "xz"])
+@pytest.mark.parametrize("codec", ["null", "deflate", "bzip2", "xz", "snappy", "zstandard"])
 def test_avro_keeps_its_types(project, codec):
     types = {
         "id": "long",
@@ -165,6 +165,8 @@ def test_avro_blocks_come_in_order_and_none_is_lost(project):
     file = project.next_file("avro")
     file.write_bytes(start + marker + b"\x02\xfe\xff\x7f" + rest + marker)
     project.run(keys, fails="not a readable Avro file")
+    file.write_bytes(start + marker + b"\x00\x04\x02\x00" + marker)
+    project.run(keys, fails="more records than it says")
     file.write_bytes(whole.getvalue())
     project.run(keys)
     assert project.rows() == records[-1000:]
