@@ -24,9 +24,18 @@ pub fn meant<T: AsRef<str>>(given: &str, names: impl IntoIterator<Item = T>) -> 
     near.filter(|(slips, _)| *slips <= most).min_by_key(|(slips, _)| *slips).map(|(_, name)| name)
 }
 
-/// So alike that they are hardly two names, as `ip` and `id` may well be.
+/// So alike that they are hardly two names, as `user_ip` and `user_id` or `line1` and `line2` may well be.
 pub fn are_alike(given: &str, name: &str) -> bool {
-    4 * slips(given, name) <= letters(given).chars().count()
+    let own_words = |one: &str, other: &str| {
+        String::from_iter(
+            one.split('_').filter(|word| !other.split('_').any(|theirs| theirs == *word)),
+        )
+    };
+    let digits = |name: &str| name.replace(|sign: char| !sign.is_numeric(), "");
+    let (given, name) = (own_words(given, name), own_words(name, given));
+    !given.is_empty()
+        && digits(&given) == digits(&name)
+        && 5 * slips(&given, &name) <= given.chars().count()
 }
 
 fn slips(given: &str, name: &str) -> usize {

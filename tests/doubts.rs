@@ -89,6 +89,18 @@ fn a_misspelt_exclude_stores_nothing() {
 }
 
 #[test]
+fn an_absent_exclude_lets_other_short_names_through() {
+    let keys = "glob = '*'\nexclude = ['user_ip', 'customer.ssn', 'data', 'address2']";
+    let project = Project::with_resource(keys);
+    let record = json!({"id": 1, "user_id": 1, "customer": {"sku": 1}, "date": 1, "address1": 1});
+    project.land("a.jsonl", format!("{record}\n"));
+    project.run().succeeds();
+    project.set_job("job", "[resources.rows]\nglob = '*'\nexclude = 'emails'\nrename.email = 'to'");
+    project.land("b.jsonl", "{\"id\": 2, \"email\": \"a\"}\n");
+    project.run().fails(1, &["`email` would be stored", "columns.\"to\""]);
+}
+
+#[test]
 fn a_numbered_column_that_a_run_lacks_is_no_slip() {
     let project = Project::with_resource("glob = '*'\ncolumns.address2.data_type = 'text'");
     for content in ["{\"address1\": \"a\", \"address2\": \"b\"}\n", "{\"address1\": \"c\"}\n"] {

@@ -217,17 +217,26 @@ fn rows_of_data_never_pass_for_totals() {
 }
 
 #[test]
-fn a_subtotal_among_the_data_stops_the_run_until_a_filter_deals_with_it() {
-    for subtotal in ["Subtotal,,4", " Rye TOTAL:,,4", "Subtotal,4,4"] {
-        let keys = "[resources.rows]\nglob = '*'\nskip_footer = 'totals'";
-        let project = Project::with_job(keys);
-        project.land("a.csv", format!("id,town,n\n1,Rye,4\n{subtotal}\n2,Ulm,3\nTotal,,7\n"));
+#[cfg(feature = "sql")]
+fn a_subtotal_among_the_data_stops_the_run_until_a_filter_leaves_it_out() {
+    let keys = "[resources.rows]\nglob = '*'\nskip_footer = 'totals'";
+    for subtotal in [
+        "Subtotal,,4,4",
+        "Rye\u{a0}TOTAL:,,,4",
+        "Subtotal,4,4,4",
+        ",Sub-total,,4",
+        "Rye Ergebnis,,,4",
+    ] {
+        let project = Project::with_job(&format!("{keys}\nfilter = 'id > 0'"));
+        let rows =
+            format!("Total Wine,Rye,1,1\n{subtotal}\nTotalEnergies,,1,2\nColgate Total,7,,3");
+        project.land("a.csv", format!("name,town,discount,id\n{rows}\nTotal,,,7\n"));
         let refusal = project.run().fails(1, &["a.csv, line 3", "subtotal"]).stderr;
         let (filter, _) =
-            refusal.split_once("out with ").unwrap().1.split_once(", or load").unwrap();
+            refusal.split_once("out with ").unwrap().1.split_once("; to load").unwrap();
         project.set_job("job", &format!("{keys}\n{filter}"));
         project.run().succeeds();
-        assert_eq!(project.ids("rows"), [1, 2]);
+        assert_eq!(project.ids("rows"), [1, 2, 3], "{subtotal}");
     }
 }
 

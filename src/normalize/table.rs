@@ -7,7 +7,7 @@ use crate::format::csv::{Grid, Layout, Splitter, first_row};
 use crate::format::sheet::{Block, Cell};
 use crate::format::table::{
     Expected, Header, Sort, Source, Speller, Spelling, check_not_subtotal, may_be_grouped,
-    minds_subtotals,
+    minds_subtotals, total_word,
 };
 use crate::format::{Fault, Input};
 use crate::schema::{ColumnType, Value};
@@ -41,9 +41,6 @@ impl TableWalker {
         file: &Input,
     ) -> Result<(), Fault> {
         let source = self.enter(rows, file, &layout.header)?;
-        if minds_subtotals(source.study.resource) {
-            layout.check_no_subtotal(text, source.study.resource)?;
-        }
         match layout.dialect.quotes_all {
             true => self.csv_rows::<true>(rows, text, layout, source),
             false => self.csv_rows::<false>(rows, text, layout, source),
@@ -62,8 +59,10 @@ impl TableWalker {
             (Splitter::new(text, layout.dialect), &mut self.columns[..layout.header.names.len()]);
         let nulls = &source.study.resource.reading.null_values[..];
         let takes_numbers = nulls.is_empty() && splitter.can_take_numbers();
+        let may_have_subtotal =
+            minds_subtotals(source.study.resource) && total_word(text).is_some();
         // A first row finds the columns. Each block that fails lengthens the pause.
-        let (mut pause, mut waiting) = (1, 1);
+        let (mut pause, mut waiting) = (1, if may_have_subtotal { usize::MAX } else { 1 });
         while layout.has_row(&mut splitter) {
             if waiting == 0 {
                 if take_block(rows, (&mut splitter, layout), columns, &mut self.grid) {
@@ -74,13 +73,16 @@ impl TableWalker {
                 waiting = pause;
             }
             waiting -= 1;
-            let at = splitter.at;
+            let (at, filtered) = (splitter.at, rows.filtered);
             csv_row::<QUOTED>(rows, &mut splitter, columns, (takes_numbers, nulls), &source)
                 .map_err(|error| Fault { at, error })?;
-            rows.end_record(at, || {
-                let line = &text.as_bytes()[at..splitter.at.min(text.len())];
-                as_json(&layout.header, first_row(line, layout.dialect))
-            });
+            let line = || &text[at..splitter.at.min(text.len())];
+            let cells = || first_row(line().as_bytes(), layout.dialect);
+            if may_have_subtotal && rows.filtered == filtered && total_word(line()).is_some() {
+                check_kept_row(rows, &cells(), &layout.header)
+                    .map_err(|error| Fault { at, error })?;
+            }
+            rows.end_record(at, || as_json(&layout.header, cells()));
         }
         Ok(())
     }
@@ -88,12 +90,12 @@ impl TableWalker {
     pub fn sheet(&mut self, rows: &mut Rows, block: &Block, file: &Input) -> Result<(), Fault> {
         let source = self.enter(rows, file, &block.header)?;
         for row in &block.rows {
-            let (at, resource) = (row.number, source.study.resource);
-            if minds_subtotals(resource) {
-                check_not_subtotal(&row.texts(), &block.header, resource)
+            let (at, filtered) = (row.number, rows.filtered);
+            self.sheet_row(rows, at, &row.cells, source).map_err(|error| Fault { at, error })?;
+            if minds_subtotals(source.study.resource) && rows.filtered == filtered {
+                check_kept_row(rows, &row.texts(), &block.header)
                     .map_err(|error| Fault { at, error })?;
             }
-            self.sheet_row(rows, at, &row.cells, source).map_err(|error| Fault { at, error })?;
             rows.end_record(at, || as_json(&block.header, row.texts()));
         }
         Ok(())
@@ -345,6 +347,24 @@ impl Column {
             Spelling::Plain if !stays_text() => rows.put(row, &mut self.slot, plain),
             _ => rows.put(row, &mut self.slot, Value::Cell(cell)),
         }
+    }
+}
+
+/// For a row that the job's `filter` has let through. A preview comes before that.
+fn check_kept_row(
+    Rows { family, context, .. }: &Rows,
+    cells: &[String],
+    header: &Header,
+) -> Result<()> {
+    let resource = context.task.resource;
+    let holds_text = |name: &str| {
+        let id = family.find_table(&resource.table).and_then(|root| family.find_column(root, name));
+        id.is_none_or(|id| family.column(id).data_type == ColumnType::Text)
+    };
+    if context.is_preview {
+        Ok(())
+    } else {
+        check_not_subtotal(cells, header, resource, holds_text)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::job::{AfterLoad, Place, Resource, WriteDisposition};
 use crate::ledger::FileRecord;
 use crate::normalize::Normalized;
 use crate::package::{Package, ResourceLoad};
-use crate::schema::{TableSchema, is_within, variant_owner};
+use crate::schema::{is_within, variant_owner};
 use crate::source::check_not_misspelt;
 use crate::words::{count, meant};
 
@@ -97,11 +97,13 @@ impl Run<'_> {
         let (keys, mut notes) = (resource.keys(), Vec::new());
         let Some((load, 1..)) = tables.last() else { return Ok(notes) };
         let root = stored.iter().find(|table| table.schema.name == resource.table);
-        let is_stored = |path: &str| {
-            let path = format!("{}__{path}", resource.table);
-            stored.iter().map(|table| &table.schema).any(|TableSchema { name, columns, .. }| {
-                columns.iter().any(|own| is_within(&format!("{name}__{}", own.name), &path))
-            })
+        let stored_paths =
+            Vec::from_iter(stored.iter().flat_map(|StoredTable { schema, .. }| {
+                schema.columns.iter().map(|own| format!("{}__{}", schema.name, own.name))
+            }));
+        let is_new = |path: &&String| {
+            let path = format!("{}__{}", resource.table, resource.column_of(path));
+            !stored_paths.iter().any(|own| is_within(own, &path))
         };
         let mut columns = BTreeSet::from_iter(met.iter().map(|path| resource.column_of(path)));
         columns.extend(load.origins.iter().map(|(column, _)| column.clone()));
@@ -131,20 +133,21 @@ impl Run<'_> {
                     |name: &str| resource.naming.normalize(&name.replace(char::is_numeric, ""));
                 let others =
                     known.iter().filter(|own| !named.contains(own) && stem(own) != stem(name));
+                if paths(name).iter().any(is_known) {
+                    continue;
+                }
+                if key == "exclude" {
+                    check_not_misspelt(resource, name, met.iter().filter(is_new))?;
+                }
                 match meant(name, others) {
-                    _ if paths(name).iter().any(is_known) => {}
-                    Some(near) => {
-                        if key == "exclude" && !is_stored(near) {
-                            check_not_misspelt(resource, name, near)?;
-                        }
-                        notes.push(format!("{problem}; did you mean `{near}`?"));
-                    }
+                    Some(near) => notes.push(format!("{problem}; did you mean `{near}`?")),
                     None => notes.extend(root.is_none().then_some(problem)),
                 }
             }
         }
         // A column that goes as another comes has most likely been renamed.
         if let Some(root) = root.filter(|_| self.job.source.has_schema()) {
+            let is_stored = |name: &String| root.schema.columns.iter().any(|own| own.name == *name);
             let has_new = load.origins.iter().any(|(name, _)| !is_stored(name));
             let gone = root.schema.columns.iter().map(|column| &column.name).filter(|name| {
                 has_new

@@ -1,7 +1,7 @@
 //! Holds a resource's names against the columns that the source has.
 
 use crate::error::{Error, Result};
-use crate::job::{OnMissing, Resource};
+use crate::job::{OnMissing, Resource, Take};
 use crate::schema::is_within;
 use crate::words::{are_alike, meant, suggestion};
 
@@ -24,28 +24,41 @@ pub fn check_names(resource: &Resource, columns: &[&str]) -> Result<Vec<String>>
     kept.retain(|column| !keys.exclude.0.iter().any(|name| leads_to(column, name)));
     let note = |name: &String| {
         let problem = format!("`exclude` names `{name}`, which is not a column");
-        match meant(name, &kept) {
-            _ if !keys.shares_exclude => {
-                Err(Error::input(problem).with_hint(suggestion(name, THESE, &kept)))
-            }
-            Some(near) => check_not_misspelt(resource, name, near)
-                .map(|()| format!("{}: {problem}; did you mean `{near}`?", resource.table)),
-            None => Ok(format!("{}: {problem}", resource.table)),
+        if !keys.shares_exclude {
+            return Err(Error::input(problem).with_hint(suggestion(name, THESE, &kept)));
         }
+        check_not_misspelt(resource, name, &kept)?;
+        let near = meant(name, &kept).map_or_default(|near| format!("; did you mean `{near}`?"));
+        Ok(format!("{}: {problem}{near}", resource.table))
     };
     keys.exclude.0.iter().filter(is_absent).map(note).collect()
 }
 
-/// The source lacks the name `excluded`, and has `near`. A slip would store what must not be stored.
-pub fn check_not_misspelt(resource: &Resource, excluded: &str, near: &str) -> Result<()> {
-    let (keys, path) = (resource.keys(), resource.naming.normalize(near));
-    let mut named = keys.include.0.iter().chain(keys.columns.keys());
-    let is_wanted = named.any(|name| resource.naming.normalize(name) == path);
-    if is_wanted || !are_alike(excluded, near) || !resource.choice.gives(&path) {
+/// The source has `names`, and not `excluded`. A slip there would store what must not be stored.
+pub fn check_not_misspelt(
+    resource: &Resource,
+    excluded: &str,
+    names: impl IntoIterator<Item = impl AsRef<str>>,
+) -> Result<()> {
+    let (keys, path) =
+        (resource.keys(), |name: &str| resource.naming.normalize(&name.replace('.', "__")));
+    let cursor = resource.incremental.iter().map(|cursor| &cursor.cursor_path);
+    let named =
+        keys.include.0.iter().chain(keys.columns.keys()).chain(resource.write.keys()).chain(cursor);
+    let wanted = Vec::from_iter(named.map(|name| path(name)));
+    let is_in_doubt = |near: &String| {
+        are_alike(&path(excluded), near)
+            && resource.choice.take(near) == Take::All
+            && !wanted.contains(&resource.column_of(near))
+    };
+    let Some(near) =
+        names.into_iter().map(|name| resource.naming.normalize(name.as_ref())).find(is_in_doubt)
+    else {
         return Ok(());
-    }
-    Err(Error::input(format!("`exclude` names `{excluded}`, which no record of `{}` has, and `{near}` would be stored", resource.table))
-        .with_hint(format!("if you meant `{near}`, write that; if it is to be stored, say so with columns.\"{path}\" = {{}}")))
+    };
+    let column = resource.column_of(&near);
+    Err(Error::input(format!("`exclude` names `{excluded}`, which the source lacks, and `{near}` would be stored"))
+        .with_hint(format!("if you meant `{near}`, write that; if `{}` is to have it, say so with columns.\"{column}\" = {{}}", resource.table)))
 }
 
 /// For the keys of some records, of which a run would refuse each that lacks its key or cursor.

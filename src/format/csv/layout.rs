@@ -7,11 +7,9 @@ use csv_nose::{Quote, Sniffer};
 use super::quotes::{escapes_by_backslash, has_backslashes};
 use super::{Dialect, SAMPLE_BYTES, Splitter, end_of_last_row, first_row, valid_start};
 use crate::error::{Error, Result};
-use crate::format::table::{
-    ASK_SKIP_ROWS, Header, Sample, SampleRow, check_not_subtotal, footer_rows, says_total,
-};
+use crate::format::table::{ASK_SKIP_ROWS, Header, Sample, SampleRow, footer_rows};
 use crate::format::{Fault, Input, Study, Window, as_text, find_any};
-use crate::job::{Format, Quoting, Resource};
+use crate::job::{Format, Quoting};
 use crate::schema::number;
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -75,25 +73,6 @@ impl Layout {
         footer_rows(rows, file, study)
             .map(start_of)
             .map_err(|Fault { at, error }| Fault { at: start_of(at), error })
-    }
-
-    /// A row that cannot be split is left for the reader to report.
-    pub fn check_no_subtotal(&self, text: &str, resource: &Resource) -> Result<(), Fault> {
-        let mut splitter = Splitter::new(text, self.dialect);
-        while self.has_row(&mut splitter) {
-            let (at, mut may_be_total, mut ends_row) = (splitter.at, false, false);
-            while !ends_row {
-                let Ok(cell) = splitter.cell() else { return Ok(()) };
-                (may_be_total, ends_row) = (may_be_total || cell.0.is_some_and(says_total), cell.1);
-            }
-            if may_be_total {
-                let cells =
-                    first_row(&text.as_bytes()[at..splitter.at.min(text.len())], self.dialect);
-                check_not_subtotal(&cells, &self.header, resource)
-                    .map_err(|error| Fault { at, error })?;
-            }
-        }
-        Ok(())
     }
 
     /// Whether the rows of another file with this header leave nothing new to find out.

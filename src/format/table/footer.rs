@@ -2,7 +2,7 @@
 
 use std::iter::Peekable;
 
-use super::header::{count, preview};
+use super::header::{count, filled, preview};
 use super::{Header, Sort};
 use crate::error::{Error, Result};
 use crate::format::{Fault, Input, Study};
@@ -11,7 +11,7 @@ use crate::words;
 
 const MAX_REMARKS: usize = 3;
 /// These mark a total even as one word of a longer label.
-const WORDS: [&str; 9] = [
+const WORDS: [&str; 10] = [
     "total",
     "totals",
     "subtotal",
@@ -21,9 +21,10 @@ const WORDS: [&str; 9] = [
     "gesamtsumme",
     "totale",
     "totaal",
+    "ergebnis",
 ];
 const LABELS: &str =
-    "grand total,sum,*,**,ergebnis,gesamtergebnis,endsaldo,summa,total général,total general";
+    "grand total,sum,*,**,gesamtergebnis,endsaldo,summa,total général,total general";
 
 /// How many rows to leave out. `rows` go backwards from the end, and so does a fault's place, from 1.
 pub fn footer_rows(
@@ -32,12 +33,7 @@ pub fn footer_rows(
     study: &Study,
 ) -> Result<usize, Fault> {
     let (mut rows, resource) = (rows.peekable(), study.resource);
-    // Messages are stored, and must not keep a value that the job leaves out or replaces.
-    let shown = |cells: &[String]| match resource.choice.takes_all() && resource.transform.is_none()
-    {
-        true => format!(" ({})", preview(cells)),
-        false => String::new(),
-    };
+    let shown = |cells: &[String]| shown(cells, resource);
     let doubt = |at, cells: &[String], hint: &str| {
         let cause = format!("a row at the end{} may be a total, and not data", shown(cells));
         Err(Fault { at, error: Error::input(cause).with_hint(hint) })
@@ -76,30 +72,46 @@ pub fn footer_rows(
     }
 }
 
-/// Files that have totals may have them among the data too. A job with a `filter` deals with those itself.
+/// Files that have totals at their end may have them among the data too.
 pub fn minds_subtotals(resource: &Resource) -> bool {
     matches!(resource.reading.skip_footer, Some(Footer::Totals(_)))
-        && resource.keys().filter.is_none()
 }
 
-/// For a row above the footer. `Total` may also be a category, but then the row has no gap.
-pub fn check_not_subtotal(cells: &[String], header: &Header, resource: &Resource) -> Result<()> {
-    let at = cells.iter().position(|cell| !cell.is_empty()).unwrap_or_default();
-    let is_sure = matches!(&*label(cells), "subtotal" | "zwischensumme");
-    if !(has_word(cells) && count(cells) > 1 && (is_sure || cells[at + 1].is_empty())) {
+/// For a row above the footer. A product called `Colgate Total` would leave no column of text empty.
+pub fn check_not_subtotal(
+    cells: &[String],
+    header: &Header,
+    resource: &Resource,
+    holds_text: impl Fn(&str) -> bool,
+) -> Result<()> {
+    let (label, column) = (label(cells), |at| resource.column_of(&header.name(at)));
+    let Some(word) = total_word(&label).filter(|_| has_word(cells) && count(cells) > 1) else {
+        return Ok(());
+    };
+    let gap = (0..filled(cells)).find(|&at| cells[at].is_empty() && holds_text(&column(at)));
+    if gap.is_none() && !matches!(word, "subtotal" | "zwischensumme") {
         return Ok(());
     }
-    let (column, label) = (resource.column_of(&header.name(at)), label(cells));
-    let word = label.split_whitespace().find(|word| says_total(word)).unwrap_or_default();
-    Err(Error::input("this row may be a subtotal, and not data").with_hint(format!(
-        "leave such rows out with filter = \"coalesce(CAST({column} AS TEXT), '') NOT ILIKE '%{word}%'\", or load them with filter = \"true\""
+    let labelled = column(cells.iter().position(|cell| !cell.is_empty()).unwrap_or_default());
+    let gap = gap.map_or_default(|at| format!(" AND {} IS NULL", column(at)));
+    let cause = format!("this row{} may be a subtotal, and not data", shown(cells, resource));
+    Err(Error::input(cause).with_hint(format!(
+        r#"a job leaves such rows out with filter = "(CAST({labelled} AS TEXT) ~* '\\b{word}\\b'{gap}) IS NOT TRUE"; to load them, set `skip_footer` to a number of rows"#
     )))
 }
 
-pub fn says_total(label: &str) -> bool {
-    label
-        .split([' ', ':', '('])
-        .any(|word| WORDS.iter().any(|known| known.eq_ignore_ascii_case(word)))
+/// The first word in a text that marks a total.
+pub fn total_word(text: &str) -> Option<&'static str> {
+    let mut words = text.split(|sign: char| !sign.is_alphanumeric());
+    words.find_map(|word| WORDS.into_iter().find(|known| known.eq_ignore_ascii_case(word)))
+}
+
+/// Messages are stored, and must not keep a value that the job leaves out or replaces.
+fn shown(cells: &[String], resource: &Resource) -> String {
+    match resource.choice.takes_all() && resource.transform.is_none() {
+        true => format!(" ({})", preview(cells)),
+        false => String::new(),
+    }
 }
 
 /// With how many rows that and the remarks below it take. A remark has no number.
@@ -129,7 +141,7 @@ fn has_label(cells: &[String]) -> bool {
 
 /// As in `ACME Total`, with nothing but numbers after it.
 fn has_word(cells: &[String]) -> bool {
-    says_total(&label(cells))
+    total_word(&label(cells)).is_some()
         && cells.iter().filter(|cell| !cell.is_empty()).skip(1).all(|cell| is_number(cell))
 }
 

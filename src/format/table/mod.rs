@@ -8,7 +8,7 @@ mod numbers;
 mod speller;
 mod survey;
 
-pub use footer::{check_not_subtotal, footer_rows, minds_subtotals, says_total};
+pub use footer::{check_not_subtotal, footer_rows, minds_subtotals, total_word};
 pub use header::{ASK_SKIP_ROWS, Header, Sample, SampleRow, filled};
 pub use numbers::may_be_grouped;
 pub use speller::{Expected, Source, Speller, Spelling};
