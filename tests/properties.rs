@@ -226,8 +226,14 @@ fn csv_in_blocks_of_rows_gives_what_it_gives_row_by_row() {
 /// Text that spells a number fits either type, but a double cannot hold every such number.
 #[test]
 fn a_late_fraction_gives_the_table_that_an_early_one_does() {
-    let oddities =
-        [json!(7), json!("8"), json!("9007199254740993"), json!("2.5"), json!(1i64 << 60)];
+    let oddities = [
+        json!(7),
+        json!("8"),
+        json!("9007199254740993"),
+        json!("2.5"),
+        json!(1i64 << 60),
+        json!(-0.0),
+    ];
     for seed in seeds() {
         let random = &mut Rng::with_seed(seed);
         let mut amounts = Vec::from_iter((0..60).map(|at| json!(at)));

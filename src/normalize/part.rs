@@ -52,7 +52,8 @@ impl Part {
             Self { found, detected, notes, ..Self::default() },
             vec![Written::default(); family.tables().len()],
         );
-        for Tally { tables, left_out, rejects, peak, misfits, skipped, origins, blanks } in tallies
+        for Tally { tables, left_out, rejects, peak, misfits, skipped, origins, blanks, .. } in
+            tallies
         {
             part.found.blanks.extend(blanks);
             written.iter_mut().zip(tables).for_each(|(sum, own)| sum.append(own, 0));

@@ -149,6 +149,8 @@ impl Rows<'_> {
     fn store(&mut self, row: &mut Row, id: ColumnId, value: Value) -> Result<()> {
         let (before, data_type) = (self.family.inference(id), &self.family.column(id).data_type);
         if before.is_open() {
+            self.has_lost_sign |=
+                matches!(value, Value::Double(zero, _) if zero.to_bits() == (-0f64).to_bits());
             let (inference, inferred) = match value {
                 Value::Double(..) if self.is_element(row) => (before, ColumnType::Double),
                 _ => before.after(data_type, value),

@@ -19,8 +19,11 @@ struct Outdated<'a> {
     groups: Vec<RowGroup>,
 }
 
-/// False if a double cannot hold one of the numbers. The input must then be read again.
+/// False if a number would not come out as it was written. The input must then be read again.
 pub fn files(task: &Task, folder: &Path, family: &Family, tallies: &mut [Tally]) -> Result<bool> {
+    if tallies.iter().any(|tally| tally.has_lost_sign) {
+        return Ok(false);
+    }
     let table = |(id, table): (_, &Table)| (folder.join(&table.name), family.columns_of(id));
     let tables = Vec::from_iter(family.tables().iter().enumerate().map(table));
     let mut outdated = Vec::new();

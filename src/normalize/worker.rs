@@ -39,6 +39,7 @@ pub struct Tally {
     pub skipped: RoaringTreemap,
     pub origins: BTreeSet<[String; 3]>,
     pub blanks: BTreeSet<(String, String)>,
+    pub has_lost_sign: bool,
 }
 
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
@@ -79,7 +80,8 @@ impl<'t, 'a> Worker<'t, 'a> {
         if let Err(error) = guarded(|| self.take_chunks()) {
             self.turns.fail(error);
         }
-        Tally { origins: self.rows.origins, blanks: self.rows.blanks, ..self.tally }
+        let Rows { origins, blanks, has_lost_sign, .. } = self.rows;
+        Tally { origins, blanks, has_lost_sign, ..self.tally }
     }
 
     fn take_chunks(&mut self) -> Result<()> {

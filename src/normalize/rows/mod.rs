@@ -108,6 +108,8 @@ pub struct Rows<'a> {
     pub shaping: Option<Box<Shaping>>,
     /// The rows depend on what earlier chunks may still add to the schema.
     pub needs_turn: bool,
+    /// A column of whole numbers that may yet widen has taken `-0.0` for 0.
+    pub has_lost_sign: bool,
     pub(super) whereabouts: Whereabouts,
     pub(super) epoch: u64,
     pub(super) scratch: Vec<u8>,
@@ -149,6 +151,7 @@ impl<'a> Rows<'a> {
                 .as_ref()
                 .map(|keys| Box::new(Gate::new(keys, cursor, &resource.write))),
             needs_turn: false,
+            has_lost_sign: false,
             whereabouts: Whereabouts::default(),
             epoch: 1,
             scratch,
