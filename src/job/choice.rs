@@ -29,8 +29,7 @@ pub enum Take {
 impl Choice {
     pub(super) fn new(keys: &ResourceKeys) -> Self {
         let name = |name: &String| keys.naming.normalize(name);
-        // `a.b` may be one key, or a key inside another.
-        let paths = |given: &String| [name(given), name(&given.replace('.', "__"))];
+        let paths = |given: &String| keys.naming.paths(given);
         Self {
             include: keys.include.0.iter().flat_map(paths).collect(),
             exclude: keys.exclude.0.iter().flat_map(paths).collect(),

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::toml_file::with_hint;
 use chrono::Utc;
 use chrono_tz::Tz;
 use croner::Cron;
@@ -10,6 +9,7 @@ use croner::parser::{CronParser, Seconds};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
+use super::toml_file::with_hint;
 use super::{Names, Schedule, Span};
 use crate::error::{Error, Result};
 

@@ -10,8 +10,8 @@ use crate::format::table::{
     minds_subtotals, total_word,
 };
 use crate::format::{Fault, Input};
-use crate::schema::{ColumnType, Value};
-use crate::schema::{number::Number, variant_name};
+use crate::schema::number::Number;
+use crate::schema::{ColumnType, Value, variant_name};
 
 /// The most rows that are taken one by one before a block is tried again.
 const LONGEST_PAUSE: usize = 4096;

@@ -118,10 +118,7 @@ impl Run<'_> {
         ];
         let is_filled = |name: &str| resource.reserves(name) || resource.derives(name);
         for (key, names, known) in lists {
-            let paths = |name: &str| {
-                [name.to_owned(), name.replace('.', "__")]
-                    .map(|name| resource.naming.normalize(&name))
-            };
+            let paths = |name: &str| resource.naming.paths(name);
             let named = Vec::from_iter(names.iter().flat_map(|name| paths(name)));
             for name in names {
                 let is_known =

@@ -26,6 +26,16 @@ impl Naming {
         if parts.is_empty() { "_empty".to_owned() } else { parts.join("__") }
     }
 
+    /// For keys that a job joins with dots.
+    pub fn normalize_path(self, name: &str) -> String {
+        self.normalize(&name.replace('.', "__"))
+    }
+
+    /// `a.b` may be one key, or a key inside another.
+    pub fn paths(self, name: &str) -> [String; 2] {
+        [self.normalize(name), self.normalize_path(name)]
+    }
+
     fn normalize_part(self, part: &str) -> String {
         let letters = self.spell_symbols(part);
         let mut snake = String::new();

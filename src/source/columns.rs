@@ -11,8 +11,7 @@ const THESE: &str = "the source has:";
 pub fn check_names(resource: &Resource, columns: &[&str]) -> Result<Vec<String>> {
     let (keys, naming) = (resource.keys(), resource.naming);
     let leads_to = |column: &str, name: &str| {
-        let paths = [naming.normalize(name), naming.normalize(&name.replace('.', "__"))];
-        paths.iter().any(|path| is_within(path, &naming.normalize(column)))
+        naming.paths(name).iter().any(|path| is_within(path, &naming.normalize(column)))
     };
     let is_absent = |name: &&String| !columns.iter().any(|column| leads_to(column, name));
     let cursor = resource.incremental.iter().map(|cursor| &cursor.cursor_path);
@@ -40,19 +39,19 @@ pub fn check_not_misspelt(
     excluded: &str,
     names: impl IntoIterator<Item = impl AsRef<str>>,
 ) -> Result<()> {
-    let (keys, path) =
-        (resource.keys(), |name: &str| resource.naming.normalize(&name.replace('.', "__")));
+    let (keys, naming) = (resource.keys(), resource.naming);
     let cursor = resource.incremental.iter().map(|cursor| &cursor.cursor_path);
     let named =
         keys.include.0.iter().chain(keys.columns.keys()).chain(resource.write.keys()).chain(cursor);
-    let wanted = Vec::from_iter(named.map(|name| path(name)));
+    let wanted = Vec::from_iter(named.map(|name| naming.normalize_path(name)));
+    let path = naming.normalize_path(excluded);
     let is_in_doubt = |near: &String| {
-        are_alike(&path(excluded), near)
+        are_alike(&path, near)
             && resource.choice.take(near) == Take::All
             && !wanted.contains(&resource.column_of(near))
     };
     let Some(near) =
-        names.into_iter().map(|name| resource.naming.normalize(name.as_ref())).find(is_in_doubt)
+        names.into_iter().map(|name| naming.normalize(name.as_ref())).find(is_in_doubt)
     else {
         return Ok(());
     };
