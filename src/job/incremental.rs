@@ -109,7 +109,7 @@ impl Incremental {
     }
 
     pub fn column_of(path: &str, naming: Naming) -> String {
-        naming.normalize(&path.trim_prefix("$.").replace('.', "__"))
+        naming.normalize_path(path.trim_prefix("$."))
     }
 
     /// Whether the rows just behind the cursor are read again, to find those that came late.

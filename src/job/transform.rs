@@ -18,7 +18,7 @@ impl Transform {
             keys.filter.as_ref().map(|sql| Formula::parse(sql, keys.naming).at("`filter`"));
         let (filter, mut derive) = (filter.transpose()?, Vec::<(String, Formula)>::new());
         for (name, sql) in &keys.derive {
-            let column = keys.naming.normalize(&name.replace('.', "__"));
+            let column = keys.naming.normalize_path(name);
             if derive.iter().any(|(other, _)| *other == column) {
                 return Err(Error::usage(format!("`derive` names `{column}` twice")));
             }
